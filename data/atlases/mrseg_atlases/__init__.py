@@ -1,0 +1,1 @@
+"""The atlas and the demo scan that ship with mrseg."""

@@ -1,0 +1,1 @@
+"""Grey matter, white matter and CSF maps from a raw brain MRI."""

@@ -1,0 +1,81 @@
+"""Images and their geometry. World coordinates are RAS millimetres everywhere."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+Box = tuple[slice, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Where voxels lie: `affine` takes voxel indices to world millimetres."""
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+
+    @property
+    def spacing(self) -> np.ndarray:
+        """Millimetres between neighbours along each axis."""
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def voxel_ml(self) -> float:
+        return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
+
+    def crop(self, box: Box) -> Grid:
+        """The grid of `array[box]`; the slices may have steps."""
+        ranges = [range(size)[part] for size, part in zip(self.shape, box, strict=True)]
+        to_parent = np.diag([*(float(indices.step) for indices in ranges), 1.0])
+        to_parent[:3, 3] = [indices.start for indices in ranges]
+        return Grid(tuple(len(indices) for indices in ranges), self.affine @ to_parent)
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """An array whose last three axes lie on a grid. It may be in any memory order."""
+
+    data: np.ndarray
+    affine: np.ndarray
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.data.shape[-3:], self.affine)
+
+    def crop(self, box: Box) -> Volume:
+        return Volume(self.data[(..., *box)], self.grid.crop(box).affine)
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """What a scan's file said, which the writer needs to put results back on its grid."""
+
+    name: str  # the file's name, for messages and output names
+    affine: np.ndarray  # as read, in mm, for the file's own axis order
+    path: Path | None = None
+    sha256: str = ""
+    contrast: str | None = None  # the BIDS suffix, if the name gives one
+    oriented: bool = True  # False if the file does not say which way its axes point
+    notes: tuple[str, ...] = ()  # choices made in reading, such as sform over qform
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Volume):
+    """A user's image: finite float32, with its axes reordered and flipped to lie closest to RAS."""
+
+    source: Source = field(kw_only=True)
+
+
+def bounding_box(mask: np.ndarray, margin: int = 0) -> Box:
+    """The smallest box that holds a non-empty mask and `margin` voxels around it."""
+    box = []
+    for axis, size in enumerate(mask.shape):
+        others = tuple(other for other in range(mask.ndim) if other != axis)
+        present = np.flatnonzero(mask.any(axis=others))
+        box.append(
+            slice(max(int(present[0]) - margin, 0), min(int(present[-1]) + 1 + margin, size))
+        )
+    return tuple(box)
