@@ -1,0 +1,1 @@
+"""Mixture models on plain arrays: no files and no anatomy."""

@@ -1,0 +1,118 @@
+"""A smooth polynomial bias field for each channel, as a second block of the same ascent."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+
+from mrseg.mixture.components import Components
+
+
+@dataclass(frozen=True, eq=False)
+class Polynomials:
+    """Products of Legendre polynomials up to a total degree, over a box of a lattice.
+
+    They span what monomials do and are far better conditioned. The constant is left out, since
+    the components' means absorb it.
+    """
+
+    shape: tuple[int, ...]
+    degree: int
+
+    @cached_property
+    def powers(self) -> np.ndarray:
+        """(term, axis): each term's degree along each axis, lowest total first."""
+        terms = product(range(self.degree + 1), repeat=len(self.shape))
+        kept = sorted((term for term in terms if 0 < sum(term) <= self.degree), key=sum)
+        return np.array(kept, int).reshape(-1, len(self.shape))
+
+    def _along(self, axis: int, positions: np.ndarray) -> np.ndarray:
+        """(degree + 1, position). Beyond the box a polynomial explodes, so it is held there."""
+        unit = np.clip((2 * positions + 1) / self.shape[axis] - 1, -1, 1)
+        return legvander(unit, self.degree).T.astype(np.float32, order="C")
+
+    def at(self, indices: np.ndarray) -> np.ndarray:
+        """(term, point), for indices (axis, point)."""
+        basis = np.ones((len(self.powers), indices.shape[1]), np.float32)
+        for axis, positions in enumerate(indices):
+            basis *= self._along(axis, positions)[self.powers[:, axis]]
+        return basis
+
+    def image(self, coefficients: np.ndarray, axes: list[np.ndarray] | None = None) -> np.ndarray:
+        """The sum of terms on a whole grid, axis by axis. `axes` are its positions in the box."""
+        image = np.zeros((self.degree + 1,) * len(self.shape), np.float32)
+        image[tuple(self.powers.T)] = coefficients
+        for axis, positions in enumerate(axes or map(np.arange, self.shape)):
+            image = np.tensordot(image, self._along(axis, positions), (0, 0))
+        return image
+
+
+class BiasField:
+    """The log field at each point is coefficients @ basis, less its mean over the points.
+
+    On log intensities the field is `additive`, and its update is exact weighted least squares.
+    On intensities it divides them, and the update is a Gauss-Newton step. Either way a mean of 0
+    fixes its level and makes the Jacobian of the correction 1.
+
+    `stiffness` is the precision of a Gaussian prior on the coefficients: (term,) or (term, term).
+    """
+
+    def __init__(
+        self,
+        basis: np.ndarray,
+        channels: int,
+        *,
+        additive: bool,
+        stiffness: np.ndarray | None = None,
+        coefficients: np.ndarray | None = None,
+    ) -> None:
+        terms = len(basis)
+        self.centre = basis.mean(1, dtype=float)
+        self.basis = basis - self.centre.astype(np.float32)[:, None]
+        self.additive = additive
+        stiffness = np.zeros(terms) if stiffness is None else stiffness
+        self.stiffness = np.diag(stiffness) if stiffness.ndim == 1 else stiffness
+        self.coefficients = np.zeros((channels, terms)) if coefficients is None else coefficients
+
+    @property
+    def levels(self) -> np.ndarray:
+        """(channel,): subtract these from coefficients @ the uncentred basis."""
+        return self.coefficients @ self.centre
+
+    @property
+    def penalty(self) -> float:
+        return -float(np.sum(self.coefficients @ self.stiffness * self.coefficients)) / 2
+
+    def correct(self, values: np.ndarray) -> np.ndarray:
+        log_field = self.coefficients.astype(np.float32) @ self.basis
+        return values - log_field if self.additive else values * np.exp(-log_field)
+
+    @staticmethod
+    def table(components: Components) -> np.ndarray:
+        """What `update` needs read out at each point: precision * mean, and the precision."""
+        precisions = components.precisions
+        targets = np.einsum("cde,ce->dc", precisions, components.means)
+        return np.concatenate([targets, precisions.reshape(len(components), -1).T])
+
+    def update(self, corrected: np.ndarray, readout: np.ndarray) -> None:
+        """Channels are solved together, coupled through the precision matrices."""
+        channels, terms = self.coefficients.shape
+        targets, precision = readout[:channels], readout[channels:].reshape(channels, channels, -1)
+        slope = np.ones_like(corrected) if self.additive else corrected
+        residual = slope * ((precision * corrected).sum(1) - targets)
+        gradient = residual @ self.basis.T - self.coefficients @ self.stiffness
+        curvature = np.zeros((channels, terms, channels, terms))
+        for d in range(channels):
+            for e in range(d + 1):
+                block = (self.basis * (precision[d, e] * slope[d] * slope[e])) @ self.basis.T
+                curvature[d, :, e] = curvature[e, :, d] = block
+            curvature[d, :, d] += self.stiffness
+        system = curvature.reshape(channels * terms, -1)
+        # Damping keeps terms that the points do not determine, as in a thin slab, where they are.
+        system += np.eye(len(system)) * (1e-6 * np.trace(system) / len(system) + 1e-12)
+        step = np.linalg.solve(system, gradient.ravel())
+        self.coefficients = self.coefficients + step.reshape(channels, terms)
