@@ -151,7 +151,7 @@ def _distance(
 
 @kernel
 def _normalise(scores: np.ndarray, count: int, peak: np.ndarray, total: np.ndarray) -> float:
-    """Turn scores into responsibilities, and return the sum of the log normalisers."""
+    """Turn scores into responsibilities. The log normalisers go to `peak`; returns their sum."""
     _fill(peak, F32(-3e38), count)
     _fill(total, F32(0), count)
     for c in range(len(scores)):
@@ -169,7 +169,8 @@ def _normalise(scores: np.ndarray, count: int, peak: np.ndarray, total: np.ndarr
     log_positive(total, count)
     bound = 0.0
     for i in range(count):
-        bound += np.float64(peak[i]) + np.float64(total[i])
+        peak[i] += total[i]
+        bound += np.float64(peak[i])
     return bound
 
 
@@ -219,6 +220,7 @@ def sweep_span(
     guide: np.ndarray,  # (channel, site), or no rows
     table: np.ndarray,  # (row, component)
     readout: np.ndarray,  # (row, point): set to table @ (r u)
+    evidence: np.ndarray,  # (point,), or empty: set to the log of the summed exp(score)
     totals: np.ndarray,  # (component, 3): adds the sums of r, r u and r log u
     sums: np.ndarray,  # (component, channel, channel + 1)
 ) -> float:
@@ -263,6 +265,9 @@ def sweep_span(
                 for t in range(classes):
                     _add_scaled(score, pull[t], attraction[c, t], count)
         bound += _normalise(scores, count, work, other)
+        if len(evidence):
+            for i in range(count):
+                evidence[first + i] = work[i]
 
         for t in range(classes):
             share = shares[t]

@@ -57,6 +57,7 @@ def sweep(
     neighbourhood: Neighbourhood | None = None,
     shares: np.ndarray | None = None,
     table: np.ndarray | None = None,
+    evidence: np.ndarray | None = None,
 ) -> Sweep:
     """Update every point once.
 
@@ -64,11 +65,15 @@ def sweep(
     log_prior: (group, point).
     shares: without a neighbourhood, a (class, point) float32 array to fill.
     table: (row, component); the readout is table @ (responsibility * Student-t weight).
+    evidence: a (point,) float32 array to fill with each point's log-likelihood.
     """
     values = _float32(values)
     channels, count = values.shape
     table = _NO_ROWS if table is None else _float32(table)
     readout = np.empty((len(table), count), np.float32)
+    if evidence is not None and evidence.shape != (count,):
+        raise ValueError("the evidence must be (point,)")
+    outputs = (table, readout, np.zeros(0, np.float32) if evidence is None else evidence)
     means = _float32(components.means)
     fractions = components.fractions
     model = (
@@ -88,7 +93,7 @@ def sweep(
     def run(spatial: tuple, span: tuple[int, int]) -> tuple[float, np.ndarray, np.ndarray]:
         totals = np.zeros((len(means), 3))
         sums = np.zeros((len(means), channels, channels + 1))
-        return sweep_span(*span, *model, *spatial, table, readout, totals, sums), totals, sums
+        return sweep_span(*span, *model, *spatial, *outputs, totals, sums), totals, sums
 
     parts = []
     for start, stop, spatial in _colours(count, neighbourhood, shares):

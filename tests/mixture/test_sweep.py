@@ -68,10 +68,12 @@ def test_sweep_equals_the_textbook_e_step(seed, channels, count, student):
     means = (r * u) @ values.T / (r * u).sum(1)[:, None]
     centred = values[None] - means[:, :, None]
 
-    found = sweep(values, components, log_prior=log_prior, table=np.eye(4))
+    evidence = np.empty(count, np.float32)
+    found = sweep(values, components, log_prior=log_prior, table=np.eye(4), evidence=evidence)
 
     close = {"rtol": 1e-4, "atol": 1e-4}
     np.testing.assert_allclose(found.bound, special.logsumexp(scores, axis=0).sum(), **close)
+    np.testing.assert_allclose(evidence, special.logsumexp(scores, axis=0), **close)
     np.testing.assert_allclose(found.readout, r * u, **close)
     np.testing.assert_allclose(found.moments.counts, r.sum(1), **close)
     np.testing.assert_allclose(found.moments.masses, (r * u).sum(1), **close)
