@@ -2,18 +2,40 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+import os
+from dataclasses import Field, dataclass, field, fields
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
+
+from mrseg.errors import OptionError
+
+_ACCEPTED: dict[type, tuple[Any, str]] = {
+    Path: ((str, os.PathLike), "a path"),
+    bool: (bool, "True or False"),
+    int: (Integral, "a whole number"),
+    float: (Real, "a number"),
+    str: (str, "text"),
+}
+_RANGES = {"classes": (2, 32), "bias_degree": (0, 8), "beta": (0, 100), "threads": (1, math.inf)}
 
 
 def _setting(default: Any, kind: type, help: str, choices: tuple[Any, ...] = ()) -> Any:
     return field(default=default, metadata={"kind": kind, "help": help, "choices": choices})
 
 
+def flag(name: str) -> str:
+    """A setting's name on the command line."""
+    return "--" + name.replace("_", "-")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """How to segment. None means that mrseg chooses."""
+    """How to segment. None means that mrseg chooses.
+
+    Raises `OptionError` for a value out of range, and for a setting that would have no effect.
+    """
 
     mask: Path | None = _setting(
         None, Path, "segment inside this mask instead of finding the brain"
@@ -63,3 +85,82 @@ class Options:
     standard_space: bool = _setting(False, bool, "also write the maps on the atlas grid")
     no_report: bool = _setting(False, bool, "do not write the HTML report")
     threads: int | None = _setting(None, int, "threads to use (default: every core available)")
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            if value is not None or setting.default is not None:
+                object.__setattr__(self, setting.name, _checked(setting, value))
+        for clashes, reason in self._clashes():
+            if clashes:
+                raise OptionError(reason)
+
+    def _clashes(self) -> list[tuple[bool, str]]:
+        needs_atlas = {
+            "--atlas": self.atlas is not None,
+            "--init atlas": self.init == "atlas",
+            "--standard-space": self.standard_space,
+        }
+        needs_neighbours = {
+            "--connectivity": self.connectivity is not None,
+            "--beta": self.beta is not None,
+            "--contrast-sensitive": self.contrast_sensitive,
+        }
+        return [
+            *(
+                (given and self.no_atlas, f"{name} cannot go with --no-atlas; drop one of them")
+                for name, given in needs_atlas.items()
+            ),
+            *(
+                (
+                    given and self.spatial == "none",
+                    f"{name} has no effect with --spatial none; drop one of them",
+                )
+                for name, given in needs_neighbours.items()
+            ),
+            (
+                self.beta == 0 and (self.connectivity is not None or self.contrast_sensitive),
+                "--beta 0 switches neighbours off; drop --connectivity and --contrast-sensitive",
+            ),
+            (
+                self.classes is not None and not self.no_atlas,
+                "--classes needs --no-atlas, because an atlas fixes the classes",
+            ),
+            (
+                self.selection is not None and self.classes != "auto",
+                "--selection chooses the number of classes; add --no-atlas --classes auto",
+            ),
+            (
+                self.selection == "stick-breaking" and self.model != "vb",
+                "--selection stick-breaking is a variational method; use --model vb",
+            ),
+            (
+                self.selection == "prune" and self.model == "em",
+                "--selection prune needs a prior on the weights; use --model vb or map",
+            ),
+        ]
+
+
+def _checked(setting: Field[Any], value: Any) -> Any:
+    """The value as the setting's own type."""
+    name, kind, choices = setting.name, setting.metadata["kind"], setting.metadata["choices"]
+    if name == "classes":
+        if value == "auto":
+            return value
+        kind, value = int, int(value) if isinstance(value, str) and value.isdecimal() else value
+    accepted, wanted = _ACCEPTED[kind]
+    valid = (
+        isinstance(value, accepted) and isinstance(value, bool) == (kind is bool) and value != ""
+    )
+    if choices:
+        valid, wanted = valid and value in choices, "one of " + ", ".join(map(str, choices))
+    if name in _RANGES:
+        low, high = _RANGES[name]
+        valid = valid and low <= value <= high
+        wanted += f" from {low}" + (f" to {high}" if high < math.inf else " up")
+    if not valid:
+        shown = repr(value) if isinstance(value, str | Real | None) else f"a {type(value).__name__}"
+        raise OptionError(
+            f"{flag(name)} is {shown}; give {'auto or ' * (name == 'classes')}{wanted}"
+        )
+    return kind(value)

@@ -1,0 +1,32 @@
+"""The `mrseg` program, also run as `python -m mrseg`."""
+
+import atexit
+import gc
+import os
+import sys
+from contextlib import suppress
+
+from mrseg.cli import main
+
+
+def program() -> None:
+    """`main`, with the savings that are only safe in a process of one's own."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or it starts a thread for each core
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
+    status: list[int] = []
+    atexit.register(_leave, status)  # registered first, so it runs after every other clean-up
+    status.append(main())
+    sys.exit(status[0])
+
+
+def _leave(status: list[int]) -> None:
+    """Skip the interpreter's freeing of Numba and ITK, object by object."""
+    if status:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):
+                stream.flush()
+        os._exit(status[0])
+
+
+if __name__ == "__main__":
+    program()

@@ -1,0 +1,172 @@
+"""`segment`, and its result."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mrseg.errors import InputError, OptionError
+from mrseg.io import derivatives
+from mrseg.io.nifti import Image, ImageLike, ScanFile, open_image, open_scan, to_image
+from mrseg.maps import Segmentation
+from mrseg.options import Options
+from mrseg.threads import limit_threads, parallel_map
+from mrseg.volume import Scan
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """A finished segmentation. Its images are nibabel's, and overlay the input voxel for voxel."""
+
+    segmentation: Segmentation
+
+    @property
+    def volumes(self) -> dict[str, float]:
+        """Millilitres of each class, and their total."""
+        return dict(self.segmentation.volumes_ml)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Reasons to doubt the result; empty if there are none."""
+        return self.segmentation.warnings
+
+    @property
+    def quality(self) -> dict[str, float]:
+        """The figures behind the warnings."""
+        return dict(self.segmentation.quality)
+
+    @property
+    def probseg(self) -> dict[str, Image]:
+        """Each class's expected share of each voxel."""
+        return {name: self._image(share) for name, share in self.segmentation.shares.items()}
+
+    @property
+    def dseg(self) -> Image:
+        """Labels: 1 GM, 2 WM, 3 CSF."""
+        return self._image(self.segmentation.labels)
+
+    @property
+    def mask(self) -> Image:
+        """The brain and the CSF around it."""
+        return self._image(self.segmentation.mask)
+
+    @property
+    def outliers(self) -> Image | None:
+        """With `student_t`, how poorly the model explains each voxel, from 0 to 1."""
+        outliers = self.segmentation.outliers
+        return None if outliers is None else self._image(outliers)
+
+    def corrected(self, scan: int = 0) -> Image:
+        """One scan divided by its bias field."""
+        return self._image(self.segmentation.corrected(scan), scan)
+
+    def bias_field(self, scan: int = 0) -> Image:
+        return self._image(self.segmentation.fields[scan], scan)
+
+    def save(
+        self, folder: str | os.PathLike[str], *, stem: str | None = None, overwrite: bool = False
+    ) -> dict[str, Path]:
+        """Write what `mrseg segment` writes, and return the paths by key.
+
+        `stem` begins every name, in place of the first scan's name. Raises `OutputError` rather
+        than replace an input or, unless `overwrite` is set, another scan's results.
+        """
+        report = None if self.segmentation.options.no_report else self._report
+        return derivatives.write(
+            self.segmentation, folder, report=report, stem=stem, overwrite=overwrite
+        )
+
+    def plot(self) -> Figure:
+        """Slices in three planes, with the tissues."""
+        from mrseg.report.figure import plot
+
+        return plot(self.segmentation)
+
+    def __repr__(self) -> str:
+        volumes = ", ".join(f"{name} {ml:.1f} ml" for name, ml in self.volumes.items())
+        name = self.segmentation.scans[0].source.name
+        return f"<Result of {name}: {volumes}; warnings: {len(self.warnings)}>"
+
+    def _repr_html_(self) -> str:
+        from mrseg.report.scan import render_inline
+
+        return render_inline(self.segmentation)
+
+    def _report(self) -> str:
+        from mrseg.report.scan import render
+
+        return render(self.segmentation)
+
+    def _image(self, data: Any, scan: int = 0) -> Image:
+        return to_image(data, self.segmentation.scans[scan].source)
+
+
+def segment(
+    scans: ImageLike | Sequence[ImageLike], *, progress: Progress | None = None, **options: Any
+) -> Result:
+    """Segment one scan, or several contrasts of one head: paths or nibabel images.
+
+    `options` are the fields of `Options`. `progress` is called with each stage's name as it
+    begins. Raises `OptionError`, `InputError` or `NotABrainError`, all of them `MrsegError`.
+    """
+    known = [setting.name for setting in fields(Options)]
+    if unknown := options.keys() - known:
+        raise OptionError(f"{min(unknown)} is not an option; choose from {', '.join(known)}")
+    settings = Options(**options)
+    return segment_files(open_scans(scans, settings), settings, progress)
+
+
+def open_scans(scans: ImageLike | Sequence[ImageLike], options: Options) -> list[ScanFile]:
+    """Check the headers of the scans and masks, and that they suit the options and each other."""
+    several = isinstance(scans, Sequence) and not isinstance(scans, str)
+    given: Any = scans if several else [scans]
+    files = [open_scan(scan) for scan in given]
+    if not files:
+        raise InputError("no scan was given; give at least one")
+    images = [file.stored for file in files]
+    hashes = [file.source.sha256 for file in files]
+    for index, image in enumerate(images):
+        if hashes[index] in hashes[:index]:
+            raise InputError(f"{image.label}: is the same scan as an earlier one; give each once")
+    images += [open_image(mask) for mask in (options.mask, options.lesion_mask) if mask]
+    lost = [image for image in images if not image.placement.oriented]
+    if 0 < len(lost) < len(images):
+        raise InputError(
+            f"{lost[0].label}: has no orientation, so its left and right cannot be matched "
+            "with the other images'; give it their header's affine"
+        )
+    if lost and options.standard_space:
+        raise OptionError(
+            f"{lost[0].label}: has no orientation, so its maps in standard space could be "
+            "mirrored; drop --standard-space, or convert it again with dcm2niix"
+        )
+    return files
+
+
+def load_scans(scans: ImageLike | Sequence[ImageLike], options: Options) -> list[Scan]:
+    """`open_scans`, and then their voxels."""
+    with limit_threads(options.threads):
+        return parallel_map(ScanFile.load, open_scans(scans, options))
+
+
+def segment_files(
+    files: Sequence[ScanFile], options: Options, progress: Progress | None = None
+) -> Result:
+    """The work of `segment`, on what `open_scans` returned."""
+    announce = progress or (lambda stage: None)
+    announce("Reading")
+    # Decompressing releases the GIL, so it costs nothing while Numba and ITK are imported.
+    jobs: list[Callable[[], Any]] = [lambda: import_module("mrseg.pipeline")]
+    with limit_threads(options.threads):
+        pipeline, *scans = parallel_map(lambda job: job(), jobs + [file.load for file in files])
+    announce("Registering")
+    return Result(pipeline.segment(scans, pipeline.register(scans, options), options, progress))

@@ -1,0 +1,34 @@
+"""Command-line flags for the fields of `Options`."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import fields
+from typing import Any
+
+from mrseg.options import Options, flag
+
+_PLACEHOLDERS = {"mask": "FILE", "lesion_mask": "FILE", "atlas": "DIR", "classes": "K", "beta": "B"}
+
+
+def add_option_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("how to segment")
+    for setting in fields(Options):
+        kind, choices, text = (setting.metadata[key] for key in ("kind", "choices", "help"))
+        details: dict[str, Any]
+        if kind is bool:
+            details = {"action": "store_true"}
+        elif choices:
+            details = {"type": kind, "choices": choices}
+        else:
+            parse = kind if kind in (int, float) else str  # Path("") would hide an unset variable
+            details = {"type": parse, "metavar": _PLACEHOLDERS.get(setting.name, "N")}
+        if setting.default:
+            text += f" (default {setting.default})"
+        group.add_argument(
+            flag(setting.name), default=setting.default, help=text.replace("%", "%%"), **details
+        )
+
+
+def options_from(args: argparse.Namespace) -> Options:
+    return Options(**{setting.name: getattr(args, setting.name) for setting in fields(Options)})

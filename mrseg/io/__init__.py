@@ -1,0 +1,1 @@
+"""Reading scans and atlases, and writing results."""

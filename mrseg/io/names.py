@@ -1,0 +1,108 @@
+"""What a scan's name says, and what its results are called. Nothing here opens a file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+_EXTENSION = re.compile(r"\.(nii|hdr|img|mgh|mgz|mnc)(\.gz)?$", re.IGNORECASE)
+# BIDS suffixes of anatomical images, with the contrast that each implies.
+_SUFFIXES = {
+    "t1w": "T1w",
+    "t2w": "T2w",
+    "pdw": "PDw",
+    "flair": "FLAIR",
+    "unit1": "T1w",
+    "inplanet1": "T1w",
+    "inplanet2": "T2w",
+    "t2starw": None,
+    "pdt2": None,
+}
+_WORDS = _SUFFIXES | {"t1": "T1w", "t2": "T2w", "mprage": "T1w", "spgr": "T1w"}
+_ENTITY_ORDER = (
+    *("sub", "ses", "task", "acq", "ce", "rec", "run", "echo", "flip", "inv", "mt", "part"),
+    *("space", "chunk", "res", "label", "desc"),
+)
+
+
+def _parts(name: str) -> list[str]:
+    return _EXTENSION.sub("", name).split("_")
+
+
+def stem(name: str) -> str:
+    """A file's name without its extension, BIDS suffix and `desc`: how its results' names begin."""
+    parts = _parts(name)
+    body = parts[:-1] if parts[-1].lower() in _SUFFIXES else parts
+    return "_".join(part for part in body if not part.startswith("desc-")) or parts[-1] or "scan"
+
+
+def contrast(name: str) -> str | None:
+    """The BIDS suffix that a file's name implies, if it implies exactly one."""
+    parts = [part.lower() for part in _parts(name)]
+    if parts[-1] in _SUFFIXES:
+        return _SUFFIXES[parts[-1]]
+    if parts == ["pd"]:  # in a longer name it is as likely to be a diagnosis
+        return "PDw"
+    free_text = " ".join(part for part in parts if _key(part) not in _ENTITY_ORDER)
+    found = {_WORDS.get(word) for word in re.split(r"[^a-z0-9]+", free_text)} - {None}
+    if found == {"T2w", "FLAIR"}:
+        return "FLAIR"
+    return found.pop() if len(found) == 1 else None
+
+
+def _key(part: str) -> str | None:
+    key, dash, _ = part.partition("-")
+    return key if dash else None
+
+
+def with_entity(start: str, key: str, value: str) -> str:
+    """A stem with one entity added or replaced, at its place in the BIDS order."""
+    parts = [part for part in start.split("_") if _key(part) != key]
+    later = _ENTITY_ORDER[_ENTITY_ORDER.index(key) + 1 :]
+    place = next((i for i, part in enumerate(parts) if _key(part) in later), len(parts))
+    return "_".join([*parts[:place], f"{key}-{value}", *parts[place:]])
+
+
+def scan_stems(start: str, names: Sequence[str], contrasts: Sequence[str]) -> list[str]:
+    """How each scan's own results begin. Scans of one contrast are told apart by `run`."""
+    stems = [start] * len(names)
+    for shared in set(contrasts):
+        twins = [index for index, own in enumerate(contrasts) if own == shared]
+        if len(twins) == 1:
+            continue
+        runs = [run for i in twins for run in re.findall(r"_run-(\d+)", names[i])[:1]]
+        if len(set(runs)) < len(twins):
+            runs = [str(count + 1) for count in range(len(twins))]
+        for index, run in zip(twins, runs, strict=True):
+            stems[index] = with_entity(stems[index], "run", run)
+    return stems
+
+
+def common_names(start: str) -> dict[str, str]:
+    """The results whose names follow from their stem alone, by key."""
+    return {
+        "dseg": f"{start}_dseg.nii.gz",
+        "mask": f"{start}_desc-brain_mask.nii.gz",
+        "outliers": f"{start}_outliers.nii.gz",
+        "volumes": f"{start}_volumes.tsv",
+        "report": f"{start}_report.html",
+        "sidecar": f"{start}_dseg.json",
+    }
+
+
+def sidecar_path(folder: Path, start: str) -> Path:
+    return folder / common_names(start)["sidecar"]
+
+
+def probseg(start: str, label: str, space: str | None = None, modulated: bool = False) -> str:
+    start = with_entity(start, "space", space) if space else start
+    return f"{start}_label-{label}{'_desc-modulated' if modulated else ''}_probseg.nii.gz"
+
+
+def preproc(start: str, suffix: str, extension: str = ".nii.gz") -> str:
+    return f"{start}_desc-preproc_{suffix}{extension}"
+
+
+def biasfield(start: str, suffix: str) -> str:
+    return f"{start}_desc-{suffix}_biasfield.nii.gz"

@@ -1,0 +1,23 @@
+"""Images in and out. This package is the only importer of nibabel."""
+
+from mrseg.io.nifti.formats import MAX_VOXELS, Image, ImageLike, file_hash, open_image, voxel_count
+from mrseg.io.nifti.read import ScanFile, load_mask, load_scan, load_volume, open_scan
+from mrseg.io.nifti.write import save_like, save_volume, to_image, write_image
+
+__all__ = [
+    "MAX_VOXELS",
+    "Image",
+    "ImageLike",
+    "ScanFile",
+    "file_hash",
+    "load_mask",
+    "load_scan",
+    "load_volume",
+    "open_image",
+    "open_scan",
+    "save_like",
+    "save_volume",
+    "to_image",
+    "voxel_count",
+    "write_image",
+]

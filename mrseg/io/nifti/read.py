@@ -1,0 +1,151 @@
+"""From a file or a nibabel image to finite float32 voxels, RAS-ordered and Fortran-contiguous."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from nibabel.spatialimages import SpatialImage
+
+from mrseg.errors import InputError
+from mrseg.io import names
+from mrseg.io.nifti.formats import ImageLike, Stored, file_hash, open_image, reading
+from mrseg.io.nifti.geometry import to_ras
+from mrseg.volume import Grid, Scan, Source, Volume
+
+_LARGEST_DECADE = 30  # beyond it, float32 has no room left to divide by a field
+_SAME_GRID_VOXELS = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class ScanFile:
+    """A scan whose header has passed, and whose voxels are yet to be read."""
+
+    source: Source
+    stored: Stored
+
+    def load(self) -> Scan:
+        volume, notes = _read(self.stored)
+        data = volume.data
+        lowest = data.min()
+        if lowest == data.max():
+            raise InputError(
+                f"{self.stored.label}: every voxel has the same value; check how it was exported"
+            )
+        if lowest < 0:
+            notes.append(_remove_negatives(data, lowest))
+        source = replace(self.source, notes=(*self.source.notes, *notes))
+        return Scan(data, volume.affine, source=source)
+
+
+def open_scan(image: ImageLike) -> ScanFile:
+    """Check a scan's header and identify it, without reading its voxels."""
+    stored = open_image(image)
+    if isinstance(image, SpatialImage):
+        filename = image.get_filename()
+        path = Path(filename) if filename else None
+        on_disk = nib.is_proxy(image.dataobj)
+    else:
+        path, on_disk = Path(image), True
+    name = path.name if path else "scan"
+    source = Source(
+        name=name,
+        affine=stored.placement.affine,
+        path=path.absolute() if path else None,
+        sha256=file_hash(path) if path and on_disk else _voxel_hash(stored),
+        contrast=names.contrast(name),
+        oriented=stored.placement.oriented,
+        notes=stored.placement.notes,
+    )
+    return ScanFile(source, stored)
+
+
+def load_scan(image: ImageLike) -> Scan:
+    """A magnitude image: NaN, infinities and negative values in the air become 0."""
+    return open_scan(image).load()
+
+
+def load_volume(image: ImageLike) -> Volume:
+    """Any 3D image, such as a prior or a label map. NaN and infinities become 0."""
+    return _read(open_image(image))[0]
+
+
+def load_mask(image: ImageLike, grid: Grid) -> np.ndarray:
+    """A mask on `grid`. Probabilities count from half their peak; other values, above zero."""
+    stored = open_image(image)
+    volume, _ = _read(stored)
+    peak = volume.data.max()
+    if peak <= 0:
+        raise InputError(f"{stored.label}: the mask is empty; check how it was made")
+    mask = volume.data >= peak / 2 if peak < 1.5 else volume.data > 0
+    if not _same_grid(volume.grid, grid):
+        from mrseg.resample import resample
+
+        mask = resample(Volume(mask.astype(np.float32), volume.affine), grid) >= 0.5
+    if not mask.any():
+        raise InputError(f"{stored.label}: the mask lies outside the scan; register it to the scan")
+    return mask
+
+
+def _same_grid(one: Grid, other: Grid) -> bool:
+    drift = np.abs(np.linalg.solve(one.affine, other.affine) - np.eye(4)) @ (*one.shape, 1)
+    return one.shape == other.shape and bool(drift.max() < _SAME_GRID_VOXELS)
+
+
+def _voxel_hash(stored: Stored) -> str:
+    digest = hashlib.sha256(stored.placement.affine.tobytes())
+    with reading(stored.label):
+        digest.update(stored.read().tobytes(order="F"))
+    return digest.hexdigest()
+
+
+def _read(stored: Stored) -> tuple[Volume, list[str]]:
+    """The voxels in a new array, and notes on what had to be changed."""
+    with reading(stored.label):
+        raw, affine = to_ras(stored.read(), stored.placement.affine)
+    notes = []
+    if raw.dtype.kind == "f" and not (finite := np.isfinite(raw)).all():
+        notes.append(
+            f"{raw.size - np.count_nonzero(finite):,} NaN or infinite voxels were set to 0"
+        )
+        raw = np.where(finite, raw, raw.dtype.type(-stored.intercept / stored.slope))
+    slope, intercept = float(stored.slope), float(stored.intercept)
+    if raw.dtype.kind == "f" or slope != 1:
+        peak = max(abs(float(end) * slope + intercept) for end in (raw.min(), raw.max()))
+        if 0 < peak < math.inf and abs(decade := round(math.log10(peak))) > _LARGEST_DECADE:
+            slope, intercept = slope / 10.0**decade, intercept / 10.0**decade
+            notes.append(f"intensities were divided by 1e{decade} to fit single precision")
+    if slope == 1 and intercept == 0:
+        return Volume(np.array(raw, np.float32, order="F"), affine), notes
+    data = np.empty(raw.shape, np.float32, order="F")
+    for plane in range(raw.shape[2]):  # in double, as the intercept may cancel most of the digits
+        data[..., plane] = raw[..., plane].astype(np.float64) * slope + intercept
+    return Volume(data, affine), notes
+
+
+def _remove_negatives(data: np.ndarray, lowest: float) -> str:
+    """Clip negative air. Where the tissue is negative too, as after z-scoring, shift instead."""
+    if np.mean(_core(data) < 0) < 0.05:
+        np.maximum(data, 0, out=data)
+        return "negative voxels were set to 0"
+    np.subtract(data, lowest, out=data, where=data != 0)
+    return f"the tissue had negative values, so non-zero intensities were raised by {-lowest:.6g}"
+
+
+def _core(data: np.ndarray) -> np.ndarray:
+    """The voxels within one standard deviation of the centre of the positive signal."""
+    sample = data[::2, ::2, ::2]
+    signal = np.maximum(sample, 0)
+    if not signal.any():
+        return sample
+    box = []
+    for axis, size in enumerate(signal.shape):
+        profile = np.moveaxis(signal, axis, 0).sum((1, 2), dtype=np.float64)
+        centre = np.average(np.arange(size), weights=profile)
+        spread = np.average((np.arange(size) - centre) ** 2, weights=profile) ** 0.5
+        box.append(slice(max(round(centre - spread), 0), round(centre + spread) + 1))
+    return sample[tuple(box)]

@@ -1,0 +1,76 @@
+"""NIfTI-1 files under fresh headers, with the same bytes on every run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from isal import isal_zlib
+
+from mrseg.io.nifti.formats import Image
+from mrseg.io.nifti.geometry import from_ras, skew
+from mrseg.volume import Source, Volume
+
+_LARGEST_QFORM_SKEW = 1e-4
+_SLAB_PLANES = 16  # a cache line of float32, for when the file's last axis is memory's first
+_GZIP_FRAMING = 31  # with no name and no time in its header
+
+
+def to_image(data: np.ndarray, source: Source) -> Image:
+    """RAS-ordered data as a nibabel image on the grid of the file that `source` describes."""
+    return _fresh_image(from_ras(data, source.affine), source.affine, source.oriented)
+
+
+def save_like(data: np.ndarray, source: Source, path: str | os.PathLike[str]) -> None:
+    """Write RAS-ordered data so that it overlays the file that `source` describes."""
+    write_image(to_image(data, source), Path(path))
+
+
+def save_volume(volume: Volume, path: str | os.PathLike[str]) -> None:
+    """Write a volume as it lies. Booleans become uint8, and float64 becomes float32."""
+    write_image(_fresh_image(volume.data, volume.affine, oriented=True), Path(path))
+
+
+def write_image(image: Image, path: Path) -> None:
+    """Write an image made here, gzipped if the name ends in .gz."""
+    with path.open("wb") as file:
+        if path.suffix.lower() != ".gz":
+            file.writelines(_pieces(image))
+            return
+        compressor = isal_zlib.compressobj(1, wbits=_GZIP_FRAMING)
+        file.writelines(map(compressor.compress, _pieces(image)))
+        file.write(compressor.flush())
+
+
+def _fresh_image(data: np.ndarray, affine: np.ndarray, oriented: bool) -> Image:
+    if data.dtype == bool:
+        data = data.view(np.uint8)
+    elif data.dtype.itemsize > 4:
+        data = data.astype(np.float32 if data.dtype.kind == "f" else np.int32)
+    header = nib.Nifti1Header()
+    header.set_data_dtype(data.dtype)
+    header.set_data_shape(data.shape)
+    header.set_zooms(np.linalg.norm(affine[:3, :3], axis=0))
+    header.set_xyzt_units("mm")
+    if oriented:
+        header.set_sform(affine, "scanner")
+        if skew(affine) <= _LARGEST_QFORM_SKEW:
+            header.set_qform(affine, "scanner")
+    return nib.Nifti1Image(data, header.get_best_affine(), header)
+
+
+def _pieces(image: Image) -> Iterator[bytes | memoryview]:
+    """The file's bytes, a slab at a time: no whole volume is ever copied."""
+    header = image.header.copy()
+    header.set_data_offset(header.single_vox_offset)
+    header.set_slope_inter(1, 0)
+    yield header.binaryblock.ljust(header.single_vox_offset, b"\0")
+    data = np.asarray(image.dataobj)
+    for first in range(0, data.shape[2], _SLAB_PLANES):
+        slab = data[:, :, first : first + _SLAB_PLANES]
+        if abs(slab.strides[0]) > slab.itemsize:
+            slab = slab.copy(order="K")  # gather it first, so that transposing stays in the cache
+        yield np.asfortranarray(slab, header.get_data_dtype()).ravel(order="F").data.cast("B")

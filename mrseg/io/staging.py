@@ -1,0 +1,123 @@
+"""Writing a set of files whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from mrseg.errors import OutputError
+
+EARLIER = "earlier"  # inside a staging folder: the files being replaced
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Turn the system's complaints about `folder` into one line."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(
+            f"{folder}: cannot write there ({error.strerror or error}); "
+            "choose a folder with room that you may write to"
+        ) from error
+
+
+def check_writable(folder: Path) -> None:
+    """Try the folder, or the nearest parent that exists, and leave nothing behind."""
+    with writing(folder):
+        nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+        with tempfile.TemporaryFile(dir=nearest, buffering=0) as probe:
+            probe.write(b"\0")
+
+
+def _prefix(name: str) -> str:
+    return f".{name}.partial-"
+
+
+def leftovers(folder: Path, name: str) -> list[Path]:
+    """The staging folders of runs that were killed while writing the set called `name`."""
+    entries = folder.iterdir() if folder.is_dir() else ()
+    return sorted(entry for entry in entries if entry.name.startswith(_prefix(name)))
+
+
+def discard_leftovers(folder: Path, name: str) -> None:
+    """Remove what killed runs left, unless they had begun to publish: a rerun mends those."""
+    for stage in leftovers(folder, name):
+        if not (stage / EARLIER).exists():
+            shutil.rmtree(stage, ignore_errors=True)
+
+
+@contextmanager
+def staging(folder: Path, name: str) -> Iterator[Path]:
+    """A hidden folder inside `folder`, to fill and then `publish`. It is always removed."""
+    with writing(folder):
+        is_new = not folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        discard_leftovers(folder, name)
+        abandoned = leftovers(folder, name)
+        stage = Path(tempfile.mkdtemp(prefix=_prefix(name), dir=folder))
+        try:
+            yield stage
+            for path in abandoned:
+                shutil.rmtree(path, ignore_errors=True)
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
+            if is_new:
+                with suppress(OSError):  # succeeds only if nothing was published
+                    folder.rmdir()
+
+
+def write_file(path: Path, content: str | bytes) -> None:
+    """Replace one file in a single step."""
+    with staging(path.parent, path.name) as stage:
+        (stage / path.name).write_bytes(
+            content.encode(errors="replace") if isinstance(content, str) else content
+        )
+        (stage / path.name).replace(path)
+
+
+def publish(stage: Path, files: Sequence[str], obsolete: Sequence[str] = ()) -> None:
+    """Move staged files into the folder above, in place of those there and of `obsolete`.
+
+    The last file vouches for the rest: it is the first to leave and the last to arrive.
+    If a move fails, all are undone.
+    """
+    folder, earlier = stage.parent, stage / EARLIER
+    earlier.mkdir()
+    leaving = [name for name in (*reversed(files), *obsolete) if os.path.lexists(folder / name)]
+    moves = [(folder / name, earlier / name) for name in leaving]
+    moves += [(stage / name, folder / name) for name in files]
+    done = []
+    with _signals_deferred():
+        try:
+            for origin, target in moves:
+                origin.replace(target)
+                done.append((origin, target))
+        except BaseException:
+            for origin, target in reversed(done):
+                target.replace(origin)
+            raise
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """Hold back Ctrl-C and a scheduler's request to stop. Only the main thread can."""
+    caught: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    handlers = {
+        number: signal.signal(number, lambda received, _: caught.append(received))
+        for number in ((signal.SIGINT, signal.SIGTERM) if is_main else ())
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for received in caught:
+            signal.raise_signal(received)
