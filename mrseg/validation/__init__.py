@@ -1,0 +1,1 @@
+"""Scoring segmentations against a known truth: BrainWeb's, or a simulated one."""
