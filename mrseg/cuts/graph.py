@@ -60,10 +60,11 @@ def lattice_graph(
         raise InputError("a lattice needs a 2D or 3D mask that is not empty")
     if not 0 <= beta < np.inf:
         raise OptionError(f"beta must be 0 or more, not {beta}")
+    sizes = np.ones(mask.ndim) if spacing is None else np.asarray(spacing, float)
+    if sizes.shape != (mask.ndim,) or not np.all((sizes > 0) & np.isfinite(sizes)):
+        raise OptionError(f"spacing must be {mask.ndim} positive numbers, not {spacing}")
     try:
-        offsets, weights = neighbour_steps(
-            mask.ndim, connectivity, None if spacing is None else np.asarray(spacing, float)
-        )
+        offsets, weights = neighbour_steps(mask.ndim, connectivity, sizes)
     except ValueError as error:
         raise OptionError(f"connectivity {connectivity}: {error}") from None
     half = slice(len(offsets) // 2, None)

@@ -20,6 +20,7 @@ from mrseg.threads import parallel_map
 # Runs that agree would make dual EM's prior infinitely sure. It is worth at most this many points
 # a component, and never more than the data.
 MOST_PRIOR_POINTS = 100.0
+START_POINTS = 20_000  # a start only has to find the right hill
 
 
 def subsample(values: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,11 +11,18 @@ from mrseg.mixture.components import Components
 from mrseg.mixture.conjugate import ConjugatePrior
 from mrseg.mixture.em import Fit, fit
 from mrseg.mixture.estimators import make_estimator
-from mrseg.mixture.initialize import dual_em, kmeans, random_start, subsample, variance_floor
+from mrseg.mixture.initialize import (
+    START_POINTS,
+    dual_em,
+    kmeans,
+    random_start,
+    subsample,
+    variance_floor,
+)
 from mrseg.mixture.student import with_heavy_tails
+from mrseg.mixture.sweep import Neighbourhood
 
 INITS = ("kmeans", "dual-em", "random")
-START_POINTS = 20_000  # a start only has to find the right hill
 _CORE = 0.9  # the share of the points that a robust start trusts
 
 
@@ -38,7 +45,7 @@ class Recipe:
     floor: float | np.ndarray | None = None  # by default `variance_floor`
     tolerance: float = 1e-5
     max_iterations: int = 300
-    seed: int = 0
+    seed: int | None = 0
 
     def __post_init__(self) -> None:
         if self.init not in INITS:
@@ -53,13 +60,20 @@ class Recipe:
         trimmed = self._start(_core(sample), count, rng)
         whole = self._start(sample, count, rng).components
         starts = (trimmed, Start(whole, trimmed.prior, trimmed.floor))
-        return max(starts, key=lambda start: self.climb(sample, start, 30).bounds[-1])
+        briefly = replace(self, max_iterations=30)
+        return max(starts, key=lambda start: briefly.climb(sample, start).bounds[-1])
 
-    def climb(self, values: np.ndarray, start: Start, iterations: int | None = None) -> Fit:
+    def climb(
+        self, values: np.ndarray, start: Start, neighbourhood: Neighbourhood | None = None
+    ) -> Fit:
         estimator = make_estimator(self.model, values, start.floor, start.prior)
-        most = iterations or self.max_iterations
         return fit(
-            values, start.components, estimator, tolerance=self.tolerance, max_iterations=most
+            values,
+            start.components,
+            estimator,
+            neighbourhood=neighbourhood,
+            tolerance=self.tolerance,
+            max_iterations=self.max_iterations,
         )
 
     def fit(self, values: np.ndarray, count: int) -> Fit:

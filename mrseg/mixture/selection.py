@@ -48,6 +48,13 @@ def log_likelihood(values: np.ndarray, components: Components) -> float:
     return sweep(values, point_estimate(components)).bound
 
 
+def log_evidence(values: np.ndarray, components: Components) -> np.ndarray:
+    """(point,): the log of each point's summed scores; for a point estimate, its log-likelihood."""
+    evidence = np.empty(values.shape[1], np.float32)
+    sweep(values, components, evidence=evidence)
+    return evidence
+
+
 def parameter_count(components: Components, model: str) -> int:
     """Free parameters, or for variational EM the hyperparameters that equation 22 counts."""
     count, channels = components.means.shape

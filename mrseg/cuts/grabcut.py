@@ -1,0 +1,138 @@
+"""GrabCut: fit a mixture to each side of a cut, cut again, and repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mrseg.cuts.expansion import binary_cut
+from mrseg.cuts.graph import lattice_graph
+from mrseg.errors import InputError, OptionError
+from mrseg.mixture.components import Components
+from mrseg.mixture.em import fit
+from mrseg.mixture.estimators import MaximumLikelihood, point_estimate
+from mrseg.mixture.initialize import START_POINTS, kmeans, subsample, variance_floor
+from mrseg.mixture.selection import log_evidence
+from mrseg.mixture.units import Units
+from mrseg.threads import parallel_map
+from mrseg.volume import Box, bounding_box
+
+# One channel tells the sides apart less surely than three, so it is smoothed less.
+BETA_PER_CHANNEL = {2: 25.0, 3: 3.0}
+_SETTLED = 1e-3  # the share of the object that may still change sides
+
+
+@dataclass(frozen=True, eq=False)
+class Cutout:
+    mask: np.ndarray  # True on the object
+    iterations: int
+    converged: bool
+
+
+def grabcut(
+    image: np.ndarray,
+    box: Box | None = None,
+    *,
+    foreground: np.ndarray | None = None,
+    background: np.ndarray | None = None,
+    channel_axis: int | None = None,
+    components: int = 5,
+    beta: float | None = None,
+    connectivity: int | None = None,
+    spacing: Sequence[float] | np.ndarray | None = None,
+    iterations: int = 10,
+) -> Cutout:
+    """Separate an object in a 2D or 3D image from its surroundings.
+
+    Args:
+        box: slices, such as `np.s_[10:90, 20:70]`; all that lies outside is background.
+        foreground, background: masks of seeds, which keep their side wherever they are.
+            With both, the box may be left out.
+        components: the Gaussians of each side.
+        beta: the cost of cutting between like neighbours; see `lattice_graph`.
+        connectivity: 8 in 2D and 6 in 3D by default.
+    """
+    image = np.asarray(image)
+    image = image[..., None] if channel_axis is None else np.moveaxis(image, channel_axis, -1)
+    shape, channels = image.shape[:-1], image.shape[-1]
+    if len(shape) not in (2, 3) or not image.size or not np.isfinite(image).all():
+        raise InputError("the image must be 2D or 3D, with no NaN or infinite values")
+    if components < 1 or iterations < 1:
+        raise OptionError("components and iterations must be 1 or more")
+    mask, free = _first_guess(shape, box, foreground, background)
+    if not free.any():
+        return Cutout(mask, 0, True)
+
+    points = image.reshape(-1, channels)
+    values = Units.of(points).values(points)
+    crop = bounding_box(free, margin=1)
+    inside = values.reshape(channels, *shape)[(slice(None), *crop)].reshape(channels, -1)
+    graph = lattice_graph(
+        np.ones_like(free[crop]),
+        BETA_PER_CHANNEL[len(shape)] * channels if beta is None else beta,
+        connectivity=connectivity or (8 if len(shape) == 2 else 6),
+        spacing=spacing,
+        values=inside,
+    )
+    sure = {"foreground": (mask & ~free)[crop].ravel(), "background": (~mask & ~free)[crop].ravel()}
+    floor = variance_floor(subsample(values, START_POINTS, np.random.default_rng(0)))
+    sides = [_Side(values, components, floor) for _ in range(2)]
+    done, converged = 0, False
+    while done < iterations and not converged:
+        costs = parallel_map(
+            lambda side: -log_evidence(inside, sides[side].refit(mask == side)), (False, True)
+        )
+        cut = binary_cut(np.stack(costs), graph, **sure).reshape(free[crop].shape)
+        changed = np.count_nonzero(cut != mask[crop])
+        mask[crop] = cut
+        done, converged = done + 1, changed <= _SETTLED * cut.sum() or not mask.any()
+    return Cutout(mask, done, bool(converged))
+
+
+@dataclass(eq=False)
+class _Side:
+    """The mixture of the object or of its surroundings, which each fit takes up where it was."""
+
+    values: np.ndarray
+    count: int
+    floor: np.ndarray
+    components: Components | None = None
+
+    def refit(self, mask: np.ndarray) -> Components:
+        rng = np.random.default_rng(0)
+        members = subsample(np.flatnonzero(mask)[None], START_POINTS, rng)[0]
+        sample = self.values.take(members, axis=1)
+        start = self.components or kmeans(sample, self.count, rng, self.floor, restarts=1)
+        estimator = MaximumLikelihood(self.floor)
+        self.components = fit(sample, start, estimator, tolerance=1e-3).components
+        return point_estimate(self.components)
+
+
+def _first_guess(
+    shape: tuple[int, ...],
+    box: Box | None,
+    foreground: np.ndarray | None,
+    background: np.ndarray | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The object as first taken, and the voxels that may change sides."""
+    is_object, is_not = (
+        np.zeros(shape, bool) if seeds is None else np.asarray(seeds, bool)
+        for seeds in (foreground, background)
+    )
+    if is_object.shape != shape or is_not.shape != shape:
+        raise InputError(f"the seeds must have the image's shape, {shape}")
+    if (is_object & is_not).any():
+        raise InputError("a seed is both foreground and background")
+    if box is None and not (is_object.any() and is_not.any()):
+        raise OptionError("give a box, or seeds of both the foreground and the background")
+    free = np.zeros(shape, bool)
+    free[... if box is None else box] = True
+    free &= ~(is_object | is_not)
+    guess = is_object.copy() if box is None else is_object | free
+    if not guess.any():
+        raise OptionError("the box is empty, or holds only background seeds")
+    if guess.all():
+        raise OptionError("the box leaves no background; shrink it, or add background seeds")
+    return guess, free
