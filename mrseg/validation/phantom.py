@@ -21,6 +21,7 @@ from mrseg.io.atlases import load_atlas
 from mrseg.io.nifti import save_volume
 from mrseg.resample import resample, sample
 from mrseg.threads import spans
+from mrseg.validation.truth import label_fractions, largest
 from mrseg.volume import Grid, Scan, Source, Volume
 
 # GM, WM and CSF, as shares of the brightest of them.
@@ -101,6 +102,8 @@ def build_anatomy(
     spacing = np.broadcast_to(np.asarray(voxel_mm, float), 3)
     if not np.all((spacing >= 0.4) & (spacing <= 10)):
         raise OptionError(f"cannot simulate voxels of {voxel_mm} mm: choose 0.4 to 10")
+    if min(subject, seed) < 0:
+        raise OptionError("a seed cannot be negative")
     posing, shaping = np.random.default_rng([0, seed]), np.random.default_rng([1, subject])
     shape = np.ceil(_FIELD_OF_VIEW_MM / spacing).astype(int)
     centre = posing.uniform(-20, 20, 3)
@@ -122,10 +125,7 @@ def acquire(
     seed: int = 0,
 ) -> Phantom:
     """The quick half of `simulate`: signal, field and noise."""
-    if not contrasts or not set(contrasts) <= set(SIGNALS):
-        raise OptionError(f"cannot simulate {contrasts}: choose among {', '.join(SIGNALS)}")
-    if not (0 <= noise <= 100 and 0 <= rf < 200):
-        raise OptionError("noise must be 0 to 100 percent, and RF from 0 to under 200")
+    check_conditions(contrasts, noise, rf)
     grid, filled = anatomy.grid, anatomy.fractions.sum(0)
     brain = filled > 0.5
     scans, fields = [], []
@@ -138,9 +138,17 @@ def acquire(
         source = Source(f"phantom_{contrast}.nii.gz", grid.affine, contrast=contrast)
         scans.append(Scan(data if head else data * brain, grid.affine, source=source))
         fields.append(field)
-    labels = (_largest(anatomy.fractions) + 1) * brain
     fractions = dict(zip(TISSUES, anatomy.fractions * brain, strict=True))
-    return Phantom(tuple(scans), fractions, labels, tuple(fields), anatomy.to_atlas)
+    return Phantom(
+        tuple(scans), fractions, label_fractions(fractions), tuple(fields), anatomy.to_atlas
+    )
+
+
+def check_conditions(contrasts: Sequence[str], noise: float, rf: float) -> None:
+    if not contrasts or not set(contrasts) <= set(SIGNALS):
+        raise OptionError(f"cannot simulate {contrasts}: choose among {', '.join(SIGNALS)}")
+    if not (0 <= noise <= 100 and 0 <= rf < 200):
+        raise OptionError("noise must be 0 to 100 percent, and RF from 0 to under 200")
 
 
 def _affine(matrix: np.ndarray, offset: np.ndarray) -> np.ndarray:
@@ -173,20 +181,11 @@ def _claims(atlas: Atlas, random: np.random.Generator) -> Volume:
     return Volume(np.stack([*claims, 1 - inside], dtype=np.float32), atlas.grid.affine)
 
 
-def _largest(claims: np.ndarray) -> np.ndarray:
-    """`argmax(0)` as uint8, without its transposed copy."""
-    winner, best = np.zeros(claims.shape[1:], np.uint8), claims[0].copy()
-    for index, claim in enumerate(claims[1:], 1):
-        winner[claim > best] = index
-        np.maximum(best, claim, out=best)
-    return winner
-
-
 def _fractions(claims: Volume, grid: Grid, to_atlas: AtlasTransform) -> np.ndarray:
     """Label each voxel's centre, then split the voxels that have a neighbour of another label."""
     slabs = [(slice(*span), slice(None), slice(None)) for span in spans(grid.shape[0], 32)]
     centres = np.concatenate(
-        [_largest(resample(claims, grid.crop(slab), to_atlas, fill=None)) for slab in slabs]
+        [largest(resample(claims, grid.crop(slab), to_atlas, fill=None)) for slab in slabs]
     )
     mixed = ndimage.maximum_filter(centres, 3) != ndimage.minimum_filter(centres, 3)
     indices = np.array(np.nonzero(mixed), np.int32)
@@ -196,7 +195,7 @@ def _fractions(claims: Volume, grid: Grid, to_atlas: AtlasTransform) -> np.ndarr
     for offset in product(*((np.arange(count) + 0.5) / count - 0.5 for count in parts)):
         shifted = Grid(grid.shape, grid.affine @ _affine(np.eye(3), np.array(offset)))
         found = sample(claims, shifted, indices, to_atlas)
-        counts += (_largest(found) == codes[:, None]) & found.any(0)
+        counts += (largest(found) == codes[:, None]) & found.any(0)
     fractions = np.stack([centres == code for code in codes], dtype=np.float32)
     fractions[:, mixed] = counts / parts.prod()
     return fractions

@@ -1,0 +1,67 @@
+"""Charts of how the model fitted: the histogram with its mixture, and the climb of the bound."""
+
+from __future__ import annotations
+
+from itertools import cycle
+
+import numpy as np
+
+from mrseg.maps import FittedModel, Segmentation
+from mrseg.report import palette
+from mrseg.report.charts import Series, chart
+
+_BINS = 110
+
+
+def histogram(result: Segmentation, channel: int, values: np.ndarray) -> str:
+    """Corrected intensities from inside the mask, under the mixture's marginal density."""
+    if not values.size or not np.ptp(values):
+        return ""
+    edges = _bin_edges(values)
+    x = (edges[1:] + edges[:-1]) / 2
+    counts = np.histogram(values, edges)[0]
+    model = result.model
+    curves = 100 * component_shares(model, channel, edges)
+    pure = model.fractions > 1 - 1e-6
+    series = [Series("scan", x, 100 * counts / values.size, palette.PALE, "area")]
+    for (name, colour), own in zip(
+        palette.class_colours(result.shares).items(), pure.T, strict=True
+    ):
+        series.append(Series(name, x, curves[own].sum(0), colour))
+    if (mixed := ~pure.any(1)).any():
+        series.append(Series("mixed", x, curves[mixed].sum(0), palette.GREY, "dashed"))
+    series.append(Series("sum", x, curves.sum(0), palette.INK))
+    title = f"{result.contrasts[channel]} histogram and fitted mixture"
+    return chart(title, series, "corrected intensity", "voxels in the mask (%)")
+
+
+def component_shares(model: FittedModel, channel: int, edges: np.ndarray) -> np.ndarray:
+    """(component, bin): the share of all voxels that each component expects in each bin."""
+    from scipy.special import ndtr
+
+    spreads = np.sqrt(model.covariances[:, channel, channel])
+    below = ndtr((edges - model.means[:, channel, None]) / spreads[:, None])
+    return model.weights[:, None] * np.diff(below)
+
+
+def _bin_edges(values: np.ndarray) -> np.ndarray:
+    low, high = np.percentile(values.astype(float), (0.05, 99.8))
+    pad = 0.06 * ((high - low) or np.ptp(values))
+    low, high = max(low - pad, min(low, 0)), high + pad
+    if np.array_equal(values, np.rint(values)):  # bins of unequal numbers of integers make a comb
+        step = np.ceil((high - low) / _BINS)
+        return np.arange(np.floor(low) - 0.5, high + step, step)
+    return np.linspace(low, high, _BINS + 1)
+
+
+def convergence(model: FittedModel) -> str:
+    """The stages end to end. Their bounds are of different models, so each starts from zero."""
+    series, done = [], 0
+    for trace, colour in zip(model.traces, cycle(palette.SERIES)):
+        if trace.bounds:
+            name = trace.stage if trace.converged else f"{trace.stage} (not converged)"
+            sweeps = done + 1 + np.arange(len(trace.bounds))
+            gain = np.subtract(trace.bounds, trace.bounds[0])
+            series.append(Series(name, sweeps, gain, colour, "joined"))
+            done += len(trace.bounds)
+    return chart("Convergence", series, "sweep", "rise of the bound (nats a voxel)")

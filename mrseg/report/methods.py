@@ -1,0 +1,159 @@
+"""A methods paragraph that says what was run, with its references."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from mrseg.maps import Segmentation
+from mrseg.version import __version__
+
+# By the form in which the paragraph cites them.
+REFERENCES = {
+    "Ambroise et al., 1997": "Ambroise C, Dang M, Govaert G (1997). Clustering of spatial data by "
+    "the EM algorithm. geoENV I: Geostatistics for Environmental Applications, 493-504.",
+    "Arthur and Vassilvitskii, 2007": "Arthur D, Vassilvitskii S (2007). k-means++: the "
+    "advantages of careful seeding. Proceedings of the 18th ACM-SIAM Symposium on Discrete "
+    "Algorithms, 1027-1035.",
+    "Bishop, 2006": "Bishop CM (2006). Pattern Recognition and Machine Learning. Springer.",
+    "Boykov et al., 2001": "Boykov Y, Veksler O, Zabih R (2001). Fast approximate energy "
+    "minimization via graph cuts. IEEE Trans Pattern Anal Mach Intell 23(11), 1222-1239.",
+    "Dempster et al., 1977": "Dempster AP, Laird NM, Rubin DB (1977). Maximum likelihood from "
+    "incomplete data via the EM algorithm. J R Stat Soc B 39(1), 1-38.",
+    "Fonov et al., 2011": "Fonov V, Evans AC, Botteron K, Almli CR, McKinstry RC, Collins DL "
+    "(2011). Unbiased average age-appropriate atlases for pediatric studies. NeuroImage 54(1), "
+    "313-327.",
+    "Lowekamp et al., 2013": "Lowekamp BC, Chen DT, Ibáñez L, Blezek D (2013). The design of "
+    "SimpleITK. Front Neuroinform 7, 45.",
+    "Mattes et al., 2003": "Mattes D, Haynor DR, Vesselle H, Lewellen TK, Eubank W (2003). PET-CT "
+    "image registration in the chest using free-form deformations. IEEE Trans Med Imaging 22(1), "
+    "120-128.",
+    "Peel and McLachlan, 2000": "Peel D, McLachlan GJ (2000). Robust mixture modelling using the "
+    "t distribution. Stat Comput 10(4), 339-348.",
+    "Schwarz, 1978": "Schwarz G (1978). Estimating the dimension of a model. Ann Stat 6(2), "
+    "461-464.",
+    "Van Leemput et al., 1999": "Van Leemput K, Maes F, Vandermeulen D, Suetens P (1999). "
+    "Automated model-based bias field correction of MR images of the brain. IEEE Trans Med "
+    "Imaging 18(10), 885-896.",
+    "Van Leemput et al., 2003": "Van Leemput K, Maes F, Vandermeulen D, Suetens P (2003). A "
+    "unifying framework for partial volume segmentation of brain MR images. IEEE Trans Med "
+    "Imaging 22(1), 105-119.",
+}
+_CONTRASTS = {"T1w": "T1-weighted", "T2w": "T2-weighted", "PDw": "proton-density-weighted"}
+_CLASSES = {"GM": "grey matter", "WM": "white matter", "CSF": "cerebrospinal fluid"}
+_MODELS = {
+    "vb": "variational Bayes (Bishop, 2006)",
+    "em": "maximum-likelihood EM (Dempster et al., 1977)",
+    "map": "maximum a posteriori EM (Dempster et al., 1977)",
+}
+_STARTS = {
+    "atlas": "the atlas",
+    "kmeans": "k-means++ (Arthur and Vassilvitskii, 2007)",
+    "dual-em": "dual EM (a second EM over the means of repeated EM runs)",
+}
+_SELECTIONS = {
+    "bic": "the Bayesian information criterion (Schwarz, 1978)",
+    "prune": "pruning under a sparse Dirichlet prior",
+    "stick-breaking": "pruning under a stick-breaking prior",
+}
+
+
+def paragraph(result: Segmentation) -> str:
+    parts = (_opening, _alignment, _mask, _mixture, _space, _outputs)
+    return " ".join(sentence for part in parts for sentence in part(result))
+
+
+def references(text: str) -> list[str]:
+    """The works that `text` cites."""
+    return [full for short, full in REFERENCES.items() if short in text]
+
+
+def _listed(words: Sequence[str]) -> str:
+    return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} and {words[-1]}"
+
+
+def _opening(result: Segmentation) -> Iterator[str]:
+    contrasts = _listed([_CONTRASTS.get(name, name) for name in result.contrasts])
+    subject = f"{contrasts} images were jointly" if result.scans[1:] else f"{contrasts} image was"
+    classes = _listed([_CLASSES.get(name, name) for name in result.shares])
+    if all(name.startswith("class") for name in result.shares):
+        classes = f"{len(result.shares)} unnamed intensity classes"
+    yield f"The {subject} segmented into {classes} with mrseg {__version__}."
+
+
+def _alignment(result: Segmentation) -> Iterator[str]:
+    first, *others = (scan.grid for scan in result.scans)
+    if any(g.shape != first.shape or abs(g.affine - first.affine).max() > 1e-3 for g in others):
+        yield "Images on other grids were rigidly aligned to the first."
+    transform = result.registration.transform
+    if transform is None:
+        yield "No atlas was used."
+        return
+    atlas = "The ICBM152 2009c atlas (Fonov et al., 2011)"
+    if result.options.atlas is not None:
+        atlas = "A custom atlas"
+    refined = "" if transform.displacement is None else ", refined non-linearly,"
+    yield (
+        f"{atlas} was registered affinely by mutual information (Mattes et al., 2003) in "
+        f"SimpleITK (Lowekamp et al., 2013){refined} and supplied the class priors."
+    )
+
+
+def _mask(result: Segmentation) -> Iterator[str]:
+    if result.options.mask is not None:
+        yield "Voxels within a supplied mask were classified."
+    elif result.registration.transform is None:
+        yield "All non-zero voxels were classified."
+    elif result.registration.stripped:
+        yield "The image had been skull-stripped beforehand."
+    else:
+        yield "The brain and the fluid around it were extracted with the help of the atlas."
+    if result.options.lesion_mask is not None:
+        yield "Voxels within a supplied lesion mask were left out of the fit and given no tissue."
+
+
+def _mixture(result: Segmentation) -> Iterator[str]:
+    options, model = result.options, result.model
+    family = "Student-t (Peel and McLachlan, 2000)" if options.student_t else "Gaussian"
+    start = options.init or ("kmeans" if result.registration.transform is None else "atlas")
+    yield (
+        f"Intensities were modelled by a {family} mixture, started from {_STARTS[start]} and "
+        f"fitted by {_MODELS[options.model]}."
+    )
+    if options.classes == "auto":
+        yield f"The number of classes was chosen by {_SELECTIONS[options.selection or 'bic']}."
+    if (model.fractions.max(axis=1) < 1 - 1e-6).any():
+        yield "Mixed components modelled partial volume (Van Leemput et al., 2003)."
+    if model.bias_degree:
+        yield (
+            f"A multiplicative bias field, a polynomial of degree {model.bias_degree} in the "
+            "logarithm of intensity, was estimated with the mixture (Van Leemput et al., 1999)."
+        )
+    else:
+        yield "No bias field was estimated."
+
+
+def _space(result: Segmentation) -> Iterator[str]:
+    options = result.options
+    if not options.no_denoise:
+        yield "Noise was filtered before classification, as strongly as its level called for."
+    edges = ", weakened across intensity edges" if options.contrast_sensitive else ""
+    prior = f"a Markov random field over {options.connectivity or 6} neighbours"
+    prior += f" (β = {result.model.beta:.3g}{edges})"
+    if options.spatial == "graphcut":
+        yield f"Labels were found under {prior} by alpha-expansion (Boykov et al., 2001)."
+    elif options.spatial == "nem" and result.model.beta:
+        yield f"Neighbourhood EM (Ambroise et al., 1997) imposed {prior}."
+    else:
+        yield "No neighbourhood prior was used."
+
+
+def _outputs(result: Segmentation) -> Iterator[str]:
+    if result.options.spatial == "graphcut":
+        yield "Volumes are those of the labelled voxels."
+    else:
+        yield "Volumes are sums of each class's expected share of every voxel."
+    if result.standard is not None:
+        yield (
+            f"The maps were resampled to {result.standard.space} space, with and without "
+            "modulation by the Jacobian determinant."
+        )

@@ -1,0 +1,263 @@
+"""One scan's report, and the summary that a notebook shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from html import escape
+
+import numpy as np
+
+from mrseg.atlas import Atlas
+from mrseg.maps import Segmentation
+from mrseg.report import fit, methods, page, palette, pictures, slices
+from mrseg.report.palette import FIELD_RAMP
+from mrseg.report.pictures import Canvas, strip, tile
+from mrseg.threads import limit_threads, parallel_map
+
+# Shares of the way through the mask: axial, coronal, sagittal.
+_DEPTHS = (
+    (0.15, 0.33, 0.48, 0.6, 0.74, 0.88),
+    (0.12, 0.28, 0.45, 0.6, 0.75, 0.88),
+    (0.15, 0.32, 0.47, 0.65, 0.85),
+)
+_RAMP = f'<i class="ramp" style="background:linear-gradient(90deg,{",".join(FIELD_RAMP)})"></i>'
+_SAMPLED_VOXELS = 150_000
+_MOST_MAPS = 12  # with more classes or scans than this, the page would outgrow its size
+
+
+def render(segmentation: Segmentation) -> str:
+    """The report, as one HTML page that needs no other file."""
+    with limit_threads(segmentation.options.threads):
+        central = [Canvas(view) for view in slices.central(segmentation)]
+        window = slices.window(slices.corrected_sample(segmentation, 0, [c.view for c in central]))
+        sections = (
+            lambda: _outlines(segmentation, window),
+            lambda: _maps(central),
+            lambda: _bias(segmentation, central),
+            lambda: _model(segmentation),
+            lambda: _atlas_fit(segmentation, central, window),
+            lambda: _figures(segmentation),
+            lambda: _methods(segmentation),
+        )
+        parts = parallel_map(lambda draw: draw(), sections)
+    thumbnail = pictures.side_by_side([canvas.blend(canvas.view.shares()) for canvas in central])
+    return page.document(
+        "tissue segmentation",
+        _title(segmentation),
+        [*_verdict(segmentation), _headline(segmentation), *parts],
+        f'<meta name="thumbnail" content="{pictures.data_url(thumbnail, 60)}">',
+    )
+
+
+def render_inline(segmentation: Segmentation) -> str:
+    """A fragment with no script or style sheet, which a notebook would strip or leak."""
+    central = [Canvas(view) for view in slices.central(segmentation)]
+    window = slices.window(slices.corrected_sample(segmentation, 0, [c.view for c in central]))
+    rows = (
+        [canvas.grey(canvas.view.corrected(), window) for canvas in central],
+        [canvas.blend(canvas.view.shares()) for canvas in central],
+    )
+    images = "".join(
+        f'<img alt="three planes" style="display:block;margin:0;max-width:100%" '
+        f'src="{pictures.data_url(pictures.side_by_side(row, 220))}">'
+        for row in rows
+    )
+    colours = palette.class_colours(segmentation.volumes_ml) | {"total": "transparent"}
+    volumes = " ".join(
+        f'<span style="color:{colours[name]}">■</span> {escape(name)} {ml:.1f} ml'
+        for name, ml in segmentation.volumes_ml.items()
+    )
+    warnings = "".join(f"<p><b>Warning:</b> {escape(text)}</p>" for text in segmentation.warnings)
+    return (
+        f"<div><p><b>{escape(_title(segmentation))}</b></p>{warnings}{images}<p>{volumes}</p>"
+        f"<p><small>{_sides(segmentation)} {page.RESEARCH_ONLY}</small></p></div>"
+    )
+
+
+def _title(result: Segmentation) -> str:
+    return ", ".join(scan.source.name for scan in result.scans)
+
+
+def _sides(result: Segmentation) -> str:
+    if result.scans[0].source.oriented:
+        return "The subject's left is on the left."
+    return "The file gives no orientation, so no sides are marked."
+
+
+def _verdict(result: Segmentation) -> Iterator[str]:
+    if result.warnings:
+        heading = f"{page.count(len(result.warnings), 'warning')}: look before using this result"
+        yield page.notice("doubtful", heading, result.warnings)
+    else:
+        yield page.notice("good", "No warnings. The checks are no substitute for a look.")
+    if result.registration.transform is None and not result.registration.stripped:
+        yield page.notice(
+            "plain",
+            "With no atlas to find the brain, the pictures show all that was segmented. "
+            "Look for a face in them before you share this page.",
+        )
+
+
+def _headline(result: Segmentation) -> str:
+    colours = palette.class_colours(result.volumes_ml)
+    cards = []
+    for name, ml in result.volumes_ml.items():
+        label, share = "Total", ""
+        if name != "total":
+            label = page.swatch(colours[name], name)
+            share = f" · {100 * ml / result.volumes_ml['total']:.1f}%"
+        cards.append(f"<div>{label}<b>{ml:.1f} <small>ml{share}</small></b></div>")
+    return page.columns(cards, "figures")
+
+
+def _outlines(result: Segmentation, window: tuple[float, float]) -> str:
+    planes = slices.choose(result, _DEPTHS)
+    colours = palette.class_colours(planes[0][0].shares())
+    # Where outlines coincide the later one shows: the cortex's two edges matter most.
+    names = sorted(colours, key=lambda name: name != "CSF")[:_MOST_MAPS]
+
+    def draw(view: slices.Slice) -> str:
+        canvas, shares = Canvas(view), view.shares()
+        regions = canvas.regions(list(shares.values()))
+        layers = {
+            f"class{n}": pictures.outline(regions == list(shares).index(name), colours[name])
+            for n, name in enumerate(names)
+        }
+        layers["mask"] = pictures.outline(regions >= 0, palette.MASK)
+        return tile(canvas, canvas.grey(view.corrected(), window), layers)
+
+    keys = [("mask", palette.MASK, "mask")]
+    keys += [(f"class{names.index(name)}", c, name) for name, c in colours.items() if name in names]
+    note = f"The corrected scan, blanked from {slices.MARGIN_MM:g} mm beyond the mask. "
+    note += f"{_sides(result)} Click a slice to enlarge it."
+    rows = (strip(parallel_map(draw, plane)) for plane in planes)
+    return page.section("outlines", "Mask and tissues", note, _switches(keys), *rows)
+
+
+def _switches(keys: Sequence[tuple[str, str, str]]) -> str:
+    boxes = (
+        f'<label><input type="checkbox" checked data-layer="{key}"> '
+        f"{page.swatch(colour, name)}</label>"
+        for key, colour, name in keys
+    )
+    return page.columns(boxes, "switches")
+
+
+def _panel(heading: str, tiles_html: Sequence[str], key_html: str = "") -> str:
+    return f"<div><h3>{escape(heading)}</h3>{strip(tiles_html)}{key_html}</div>"
+
+
+def _maps(central: Sequence[Canvas]) -> str:
+    result = central[0].view.segmentation
+    maps = dict(list(result.shares.items())[:_MOST_MAPS])
+    if result.outliers is not None:
+        maps["Outliers"] = result.outliers
+    panels = (
+        _panel(name, [tile(c, c.grey(c.view.take(share), (0, 1))) for c in central])
+        for name, share in maps.items()
+    )
+    note = "Each class's share of every voxel, from 0 (black) to 1 (white)."
+    return page.section("maps", "Tissue maps", note, page.columns(panels, "panels"))
+
+
+def _bias(result: Segmentation, central: Sequence[Canvas]) -> str:
+    views, panels = [canvas.view for canvas in central], []
+    for index, contrast in enumerate(result.contrasts[: _MOST_MAPS // 2]):
+        window = slices.window(slices.corrected_sample(result, index, views))
+        drawn = [(canvas, *canvas.view.channel(index)) for canvas in central]
+        logs = (np.log(field[c.view.take(result.mask)]) for c, _, field in drawn)
+        reach = float(np.exp(max(abs(log).max(initial=0.05) for log in logs)))
+        panels += [
+            _panel(f"{contrast} before", [tile(c, c.grey(x, window)) for c, x, _ in drawn]),
+            _panel(f"{contrast} after", [tile(c, c.grey(x / f, window)) for c, x, f in drawn]),
+            _panel(
+                f"{contrast} field",
+                [tile(c, c.field(field, reach)) for c, _, field in drawn],
+                f"<small>{1 / reach:.2f}{_RAMP}{reach:.2f}</small>",
+            ),
+        ]
+    note = "Scan = corrected × field. White matter should be evenly bright after correction, and "
+    note += "the field should not resemble the anatomy."
+    if not result.model.bias_degree:
+        note = "No bias field was estimated, so the scan is unchanged."
+    return page.section("bias", "Bias correction", note, page.columns(panels, "panels"))
+
+
+def _model(result: Segmentation) -> str:
+    across = np.count_nonzero(result.mask) ** (2 / 3)
+    count = int(np.clip(_SAMPLED_VOXELS / across, 8, 40))
+    views = slices.choose(result, ([(n + 0.5) / count for n in range(count)], [], []))[0]
+    histograms = [
+        fit.histogram(result, index, slices.corrected_sample(result, index, views))
+        for index in range(len(result.scans))
+    ]
+    note = "The sum of the components should follow the histogram."
+    if not result.options.no_denoise:
+        note += " On a noisy scan it is sharper, since it was fitted to filtered intensities."
+    if result.options.student_t:
+        note += " Student-t components are drawn without their heavy tails."
+    charts = page.columns([*histograms, fit.convergence(result.model)], "wide columns")
+    return page.section("model", "Fitted model", note, charts)
+
+
+def _atlas_fit(result: Segmentation, central: Sequence[Canvas], window: tuple[float, float]) -> str:
+    atlas = slices.atlas_of(result)
+    if atlas is None:
+        return ""
+    inner = "WM" if "WM" in atlas.classes else atlas.classes[0]
+    colour = palette.class_colours(atlas.classes)[inner]
+    on_scan, on_template = [], []
+    templates = [_template(result, atlas, canvas.view) for canvas in central]
+    template_window = slices.window(np.concatenate([t[t > 0] for t in templates]))
+    for canvas, template in zip(central, templates, strict=True):
+        regions = canvas.regions(list(canvas.view.from_atlas(atlas, atlas.priors)))
+        layers = {
+            "atlas": pictures.outline(regions == atlas.classes.index(inner), colour),
+            "atlas-edge": pictures.outline(regions >= 0, palette.MASK),
+        }
+        on_scan.append(tile(canvas, canvas.grey(canvas.view.corrected(), window), layers))
+        on_template.append(tile(canvas, canvas.grey(template, template_window), layers))
+    return page.section(
+        "atlas",
+        "Atlas fit",
+        "The atlas's outlines should follow the scan's main shapes, though not every fold.",
+        _switches(
+            [("atlas-edge", palette.MASK, "atlas edge"), ("atlas", colour, f"atlas {inner}")]
+        ),
+        page.columns([_panel("Scan", on_scan), _panel("Template", on_template)], "wide columns"),
+    )
+
+
+def _template(result: Segmentation, atlas: Atlas, view: slices.Slice) -> np.ndarray:
+    template = atlas.templates.get(result.contrasts[0], next(iter(atlas.templates.values())))
+    return view.from_atlas(atlas, template) * view.visible()
+
+
+def _figures(result: Segmentation) -> str:
+    model, grid = result.model, result.scans[0].grid
+    classes = [
+        page.row(name, result.volumes_ml[name], *map(float, means))
+        for name, means in zip(result.shares, model.class_means, strict=True)
+    ]
+    classes.append(page.row("noise (SD)", "", *map(float, model.noise)))
+    facts = [
+        page.row("voxel (mm)", " × ".join(f"{mm:.3g}" for mm in grid.spacing)),
+        page.row("matrix", " × ".join(map(str, grid.shape))),
+        *(page.row("reading", note) for scan in result.scans for note in scan.source.notes),
+    ]
+    quality = [page.row(name, float(value)) for name, value in result.quality.items()]
+    tables = (
+        page.table(
+            ["Class", "Volume (ml)", *(f"{c} intensity" for c in result.contrasts)], classes
+        ),
+        page.table(["Quality figure", "Value"], quality),
+        page.table(["Scan", ""], facts),
+    )
+    return page.section("figures", "Volumes, noise and contrast", "", page.columns(tables))
+
+
+def _methods(result: Segmentation) -> str:
+    text = methods.paragraph(result)
+    works = "".join(f"<li>{escape(work)}</li>" for work in methods.references(text))
+    quote = f"<blockquote><p>{escape(text)}</p><ul>{works}</ul></blockquote>"
+    return page.section("methods", "Methods", "What this run did, to paste into a paper.", quote)

@@ -1,0 +1,161 @@
+"""Segmenting scans whose truth is known, with the whole method or stage by stage."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cache, partial
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from mrseg.atlas import TISSUES
+from mrseg.errors import MrsegError, OptionError
+from mrseg.io.nifti import save_volume
+from mrseg.maps import Segmentation
+from mrseg.options import Options, flag
+from mrseg.threads import limit_threads
+from mrseg.validation import phantom
+from mrseg.validation.scores import Row, score
+from mrseg.validation.truth import Tissues
+from mrseg.volume import Scan, Volume
+
+FULL = "full"  # the stage that has the options as they were given
+
+_ATLAS = {"model": "em", "bias_degree": 0, "spatial": "none"}
+_PLAIN = {"no_partial_volume": True, "no_denoise": True}
+STAGES: dict[str, dict[str, Any]] = {
+    "plain EM": _PLAIN | _ATLAS | {"no_atlas": True},
+    "+ atlas": _PLAIN | _ATLAS,
+    "+ bias": _PLAIN | {"model": "em", "spatial": "none"},
+    "+ VB": _PLAIN | {"spatial": "none"},
+    **{f"+ neighbourhood EM, {n}": _PLAIN | {"connectivity": n} for n in (6, 18, 26)},
+    "+ partial volume": {"no_denoise": True},
+}
+_ALWAYS_REFUSED = ("mask", "lesion_mask", "classes", "standard_space", "no_report")
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A scan to score, and the conditions that it was simulated under."""
+
+    name: str
+    anatomy: str
+    contrast: str
+    noise: float  # percent of the brightest tissue
+    rf: float  # percent; NaN if it is not stated
+    slice_mm: float
+    load: Callable[[], tuple[Scan, Tissues]]
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    rows: list[Row] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    failures: list[MrsegError] = field(default_factory=list)
+
+
+def phantom_trials(
+    voxel_mm: float,
+    noises: Sequence[float],
+    rfs: Sequence[float],
+    contrasts: Sequence[str] = ("T1w",),
+    seed: int = 0,
+) -> list[Trial]:
+    """One simulated head under every combination of conditions. Nothing is simulated yet."""
+    anatomy = cache(partial(phantom.build_anatomy, voxel_mm, subject=seed, seed=seed))
+
+    def load(contrast: str, noise: float, rf: float) -> tuple[Scan, Tissues]:
+        made = phantom.acquire(anatomy(), contrasts=[contrast], noise=noise, rf=rf, seed=seed)
+        return made.scans[0], Tissues(made.grid, made.labels, made.fractions)
+
+    trials = []
+    for contrast, noise, rf in dict.fromkeys(product(contrasts, noises, rfs)):
+        phantom.check_conditions([contrast], noise, rf)
+        name = f"phantom_{contrast}_{voxel_mm:g}mm_pn{noise:g}_rf{rf:g}"
+        loader = partial(load, contrast, noise, rf)
+        trials.append(Trial(name, "phantom", contrast, noise, rf, voxel_mm, loader))
+    return trials
+
+
+def changed(options: Options) -> dict[str, Any]:
+    """The settings that differ from their defaults and can alter a result."""
+    values = {one.name: (getattr(options, one.name), one.default) for one in fields(options)}
+    return {k: now for k, (now, usual) in values.items() if now != usual and k != "threads"}
+
+
+def check_options(options: Options, *, true_mask: bool, stages: bool) -> None:
+    for name in changed(options):
+        if name in _ALWAYS_REFUSED:
+            raise OptionError(f"{flag(name)} has no place in a validation; drop it")
+        if stages:
+            raise OptionError(f"--compare chooses each stage's options; drop {flag(name)}")
+    if options.no_atlas and not true_mask:
+        raise OptionError("--no-atlas cannot find the brain in a whole head; add --true-mask")
+
+
+def run_trials(
+    trials: Sequence[Trial],
+    options: Options,
+    *,
+    true_mask: bool = False,
+    stages: bool = False,
+    progress: Callable[[str], None] = lambda line: None,
+) -> Outcome:
+    """Score each trial. One that is refused is recorded, and does not stop the others."""
+    check_options(options, true_mask=true_mask, stages=stages)
+    outcome = Outcome()
+    with limit_threads(options.threads):
+        for number, trial in enumerate(trials, 1):
+            try:
+                scan, truth = trial.load()
+                mask = truth.labels > 0 if true_mask else None
+                for stage, result in _segment(scan, options, mask, STAGES if stages else {}):
+                    rows = _rows(trial, stage, result, truth)
+                    outcome.rows.extend(rows)
+                    if stage == FULL:
+                        outcome.warnings.extend(f"{trial.name}: {w}" for w in result.warnings)
+                    dice = ", ".join(f"{row['tissue']} {row['dice']:.3f}" for row in rows)
+                    progress(f"{number}/{len(trials)} {trial.name}, {stage}: Dice {dice}")
+            except OptionError:
+                raise
+            except MrsegError as error:
+                outcome.failures.append(error)
+    return outcome
+
+
+def _segment(
+    scan: Scan, options: Options, mask: np.ndarray | None, stages: Mapping[str, dict[str, Any]]
+) -> Iterator[tuple[str, Segmentation]]:
+    from mrseg import pipeline
+
+    with TemporaryDirectory(prefix="mrseg-") as scratch:
+        mask_file = Path(scratch, "mask.nii")
+        if mask is not None:
+            save_volume(Volume(mask, scan.affine), mask_file)
+            options = replace(options, mask=mask_file)
+        registration = pipeline.register([scan], options)
+        full = pipeline.segment([scan], registration, options)
+        yield FULL, full
+        for stage, settings in stages.items():
+            staged, placed = replace(options, **settings), registration
+            if staged.no_atlas:  # it cannot find the brain, so it is lent the full method's mask
+                save_volume(Volume(full.mask, scan.affine), mask_file)
+                staged = replace(staged, mask=mask_file)
+                placed = pipeline.register([scan], staged)
+            yield stage, pipeline.segment([scan], placed, staged)
+
+
+def _rows(trial: Trial, stage: str, result: Segmentation, truth: Tissues) -> list[Row]:
+    if not set(TISSUES) <= set(result.shares):
+        raise OptionError(f"only {', '.join(TISSUES)} can be scored; use an atlas that has them")
+    labels = np.zeros(256, np.uint8)
+    labels[[result.codes[tissue] for tissue in TISSUES]] = 1, 2, 3
+    conditions = ("anatomy", "contrast", "slice_mm", "noise", "rf")
+    return [
+        {"scan": trial.name, **row, "stage": stage, **{k: getattr(trial, k) for k in conditions}}
+        for row in score(Tissues(truth.grid, labels[result.labels], result.shares), truth)
+    ]

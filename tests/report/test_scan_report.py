@@ -1,0 +1,193 @@
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from mrseg.options import Options
+from mrseg.report import methods, slices
+from mrseg.report.figure import plot
+from mrseg.report.pictures import Canvas
+from mrseg.report.scan import render, render_inline
+from mrseg.volume import Scan
+
+MARKUP = '<img src=x onerror="alert(1)"> & </title>'
+
+
+def with_scan(result, data=None, affine=None, **source):
+    old = result.scans[0]
+    scan = Scan(
+        old.data if data is None else data,
+        old.affine if affine is None else affine,
+        source=replace(old.source, **source),
+    )
+    return replace(result, scans=(scan,))
+
+
+def without_atlas(result):
+    return replace(result, registration=replace(result.registration, transform=None))
+
+
+def test_a_real_result_shows_every_section_and_picture(head_result, visit):
+    html = render(head_result.segmentation)
+    assert len(html.encode()) < 3e6
+    page = visit(html)
+    sections = page.eval_on_selector_all("section", "all => all.map(one => one.id)")
+    assert sections == ["outlines", "maps", "bias", "model", "atlas", "figures", "methods"]
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 100)")
+    assert page.locator("#model svg").count() == 2
+    assert f"{head_result.volumes['GM']:.1f}" in page.inner_text(".figures")
+    assert "not for diagnosis" in page.inner_text("footer")
+
+
+def test_each_switch_hides_its_own_outline(perfect, visit):
+    page = visit(render(perfect))
+    shown = page.locator("#outlines img[data-layer]:visible")
+    slice_count = page.locator("#outlines figure").count()
+    first = page.locator("#outlines figure").nth(2)
+    pictures = {first.screenshot()}
+    for left, name in zip((3, 2, 1, 0), ("mask", "WM", "GM", "CSF"), strict=True):
+        page.locator("#outlines").get_by_label(name).uncheck()
+        assert shown.count() == left * slice_count
+        pictures.add(first.screenshot())
+    assert len(pictures) == 5
+    page.locator("#outlines").get_by_label("GM").check()
+    assert shown.count() == slice_count
+    width = first.bounding_box()["width"]
+    first.click()
+    assert first.bounding_box()["width"] > 2 * width
+
+
+def test_warnings_come_first_and_text_stays_text(perfect, visit):
+    doubtful = replace(with_scan(perfect, name=MARKUP, notes=(MARKUP,)), warnings=(MARKUP,))
+    page = visit(render(doubtful))
+    assert page.inner_text("h1") == MARKUP
+    assert page.inner_text("main > :first-child li") == MARKUP
+    assert page.locator("img[src=x]").count() == 0
+    assert "<img src=x" not in render_inline(doubtful)
+
+
+def test_thick_slices_are_drawn_in_true_proportions(perfect, visit):
+    stretched = with_scan(perfect, affine=perfect.scans[0].affine @ np.diag([1, 1, 2, 1]))
+    page = visit(render(without_atlas(stretched)))
+    box = page.locator("#outlines img[alt='Coronal slice']").first.bounding_box()
+    width, _, height = (np.ptp(np.nonzero(perfect.mask), axis=1) + 1) * (3, 3, 6) + 12
+    assert box["height"] / box["width"] == pytest.approx(height / width, rel=0.02)
+
+
+def test_left_is_on_the_left_and_up_is_up(perfect):
+    shape = perfect.mask.shape
+    rightward, forward, upward = np.indices(shape).astype(np.float32)
+    expected = [(rightward, forward, "LR"), (rightward, upward, "LR"), (forward, upward, "PA")]
+    for view, (across, up, sides) in zip(slices.central(perfect), expected, strict=True):
+        assert view.sides == sides
+        assert (np.diff(view.take(across), axis=1) == 1).all()
+        assert (np.diff(view.take(up), axis=0) == -1).all()
+
+
+def test_a_file_with_no_orientation_gets_no_sides(perfect):
+    assert 'class="left">L<' in render(perfect)
+    unknown = render(with_scan(perfect, oriented=False))
+    assert 'class="left"' not in unknown and "Axial" not in unknown
+
+
+def test_nothing_away_from_the_brain_reaches_any_picture(perfect):
+    far = ndimage.distance_transform_edt(~perfect.mask, 3.0) > slices.MARGIN_MM
+    altered = with_scan(perfect, np.where(far, 777, perfect.scans[0].data))
+    assert render(altered) == render(perfect)
+    assert render_inline(altered) == render_inline(perfect)
+
+
+def test_a_mask_of_the_whole_head_still_shows_no_face(perfect):
+    loose = replace(perfect, mask=np.ones_like(perfect.mask))
+    distance = ndimage.distance_transform_edt(~perfect.mask, 3.0)
+    for view in slices.central(loose):
+        assert view.take(distance)[view.visible()].max() < 20
+    assert "Look for a face" in render(without_atlas(loose))
+
+
+def test_outlines_follow_the_labels(perfect):
+    view = slices.central(perfect)[0]
+    regions = Canvas(view).regions(list(view.shares().values()))
+    for index in range(3):
+        share = np.mean(view.take(perfect.labels) == index + 1)
+        assert np.mean(regions == index) == pytest.approx(share, abs=0.02)
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_any_intensity_scale_is_drawn(perfect, scale):
+    model = replace(
+        perfect.model,
+        means=perfect.model.means * scale,
+        covariances=perfect.model.covariances * scale**2,
+    )
+    scaled = replace(with_scan(perfect, perfect.scans[0].data * scale), model=model)
+    assert "fitted mixture" in render(scaled)
+
+
+def test_many_unnamed_classes_and_scans_stay_under_the_size_limit(perfect):
+    rng = np.random.default_rng(0)
+    count, channels = 30, 8
+    labels = (rng.integers(1, count + 1, perfect.mask.shape) * perfect.mask).astype(np.uint8)
+    codes = {f"class{code}": code for code in range(1, count + 1)}
+    means = rng.uniform(200, 1000, (count, channels))
+    model = replace(
+        perfect.model,
+        means=means,
+        class_means=means,
+        covariances=np.tile(900 * np.eye(channels), (count, 1, 1)),
+        weights=np.full(count, 1 / count),
+        fractions=np.eye(count),
+        noise=np.ones(channels),
+    )
+    crowded = replace(
+        perfect,
+        scans=perfect.scans * channels,
+        fields=perfect.fields * channels,
+        contrasts=("T1w",) * channels,
+        registration=replace(perfect.registration, alignments=(np.eye(4),) * channels),
+        shares={name: (labels == code).astype(np.float32) for name, code in codes.items()},
+        labels=labels,
+        codes=codes,
+        volumes_ml=dict.fromkeys(codes, 1.0) | {"total": 30.0},
+        model=model,
+    )
+    html = render(crowded)
+    assert "30 unnamed" in html and len(html.encode()) < 3e6
+
+
+@pytest.mark.parametrize(
+    ("options", "said", "unsaid"),
+    [
+        ({}, ["variational Bayes", "over 6 neighbours", "degree 3", "ICBM152"], ["Student"]),
+        ({"model": "em", "connectivity": 26}, ["maximum-likelihood", "26"], ["variational"]),
+        ({"spatial": "graphcut"}, ["alpha-expansion"], ["Ambroise", "expected share"]),
+        ({"spatial": "none", "no_denoise": True}, ["No neighbourhood"], ["Markov", "filtered"]),
+        ({"student_t": True, "mask": "m.nii"}, ["Student-t", "supplied mask"], ["Gaussian"]),
+        ({"atlas": "own", "init": "kmeans"}, ["custom atlas", "k-means++"], ["Fonov"]),
+    ],
+)
+def test_methods_are_true_to_the_options(perfect, options, said, unsaid):
+    text = methods.paragraph(replace(perfect, options=Options(**options)))
+    assert all(words in text for words in said)
+    assert not any(words in text for words in unsaid)
+    assert len(methods.references(text)) == len(set(re.findall(r"\((\D+, \d{4})\)", text)))
+
+
+def test_plot_has_three_planes_in_millimetres(perfect):
+    from matplotlib import pyplot
+
+    figure = plot(perfect)
+    figure.canvas.draw()
+    pyplot.close(figure)
+    assert [len(axes.images) for axes in figure.axes] == [1] * 6
+    assert 120 < figure.axes[0].get_xlim()[1] < 170
+    assert figure.legends[0].texts[0].get_text() == f"GM {perfect.volumes_ml['GM']:.0f} ml"
+
+
+def test_the_report_does_not_import_matplotlib():
+    code = "import sys, mrseg.report.scan; sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
