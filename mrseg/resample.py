@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import prod
+
 import numpy as np
 
 from mrseg.atlas import AtlasTransform
@@ -12,6 +14,7 @@ from mrseg.volume import Grid, Volume
 Mapping = np.ndarray | AtlasTransform | None
 
 _PIECE = 1 << 16  # voxels a task: its temporaries stay in the cache
+_LARGE = 1 << 20  # voxels: worth threads
 _NO_OFFSETS = np.empty((3, 0), np.float32)
 
 
@@ -158,17 +161,34 @@ def _gaussian_weights(centres: np.ndarray, size: int, sigma: float) -> np.ndarra
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
+def _filter_axis(data: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`weights` @ the middle axis of a 3D array, in blocks that skip the zeros off its band."""
+    out = np.empty((data.shape[0], len(weights), data.shape[2]), np.float32)
+
+    def apply(span: tuple[int, int]) -> None:
+        rows = slice(*span)
+        used = np.flatnonzero(weights[rows].any(axis=0))
+        band = slice(used[0], used[-1] + 1)
+        if data.shape[2] == 1:
+            np.matmul(data[:, band, 0], weights[rows, band].T, out=out[:, rows, 0])
+        else:
+            np.matmul(weights[rows, band], data[:, band], out=out[:, rows])
+
+    parallel_map(apply, spans(len(weights), 32 if data.size > _LARGE else len(weights)))
+    return out
+
+
 def _filter_axes(data: np.ndarray, weights: list[np.ndarray]) -> np.ndarray:
     """Apply one matrix along each of the last three axes."""
-    first, second, third = weights
-    *leading, x, y, z = data.shape
-    data = (first @ data.reshape(*leading, x, y * z)).reshape(-1, y, z)
-    data = (second @ data).reshape(-1, z) @ third.T
-    return data.reshape(*leading, len(first), len(second), len(third))
+    shape = list(data.shape)
+    for axis, matrix in enumerate(weights, data.ndim - 3):
+        data = _filter_axis(data.reshape(-1, shape[axis], prod(shape[axis + 1 :])), matrix)
+        shape[axis] = len(matrix)
+    return data.reshape(shape)
 
 
 def smooth(data: np.ndarray, sigma: float | np.ndarray) -> np.ndarray:
-    """Gaussian smoothing of a small array's last three axes; `sigma` in voxels."""
+    """Gaussian smoothing of an array's last three axes; `sigma` in voxels."""
     axes = zip(data.shape[-3:], np.broadcast_to(sigma, 3), strict=True)
     weights = [_gaussian_weights(np.arange(size), size, width) for size, width in axes]
     return _filter_axes(data.astype(np.float32, copy=False), weights)

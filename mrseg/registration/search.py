@@ -1,0 +1,157 @@
+"""Where to start: a search over many poses of the atlas at once, on a few hundred points.
+
+A pose is a 4x4 matrix from the atlas's world to the scan's. It is scored by how much of the scan
+a linear blend of the atlas's maps explains, which assumes nothing about the contrast.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import permutations, product
+
+import numpy as np
+
+from mrseg.resample import interpolate, smooth
+from mrseg.volume import Volume
+
+TYPICAL_SCALE = 0.9  # templates are larger than most heads
+_CENTRE_STEP_MM = 14.0
+_SEARCHED_MM3 = 6e6  # a head and a long neck
+_SMALLEST, _LARGEST = 0.55, 1.3  # how far a pose may scale the atlas along any direction
+
+# Small changes of the 3x3 part of a pose: three turns, those and a scale, or any change.
+RIGID = np.array([np.cross(axis, np.eye(3)).T for axis in np.eye(3)])
+SIMILARITY = np.concatenate([RIGID, np.eye(3)[None]])
+AFFINE = np.eye(9).reshape(9, 3, 3)
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """Points of the atlas, and what its maps hold there."""
+
+    points: np.ndarray  # (3, point) mm from `centre`
+    maps: np.ndarray  # (point, map); the first is constant
+    centre: np.ndarray
+
+    def read(self, image: Volume, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The image's (..., pose, point) values, and weights: 0 beyond its field of view."""
+        to_voxels = (np.linalg.inv(image.affine) @ poses)[:, :3].astype(np.float32)
+        points = np.vstack([self.points + self.centre[:, None], np.ones(self.points.shape[1])])
+        voxels = to_voxels.transpose(1, 0, 2) @ points.astype(np.float32)
+        values = interpolate(image.data, voxels, fill=np.nan)
+        missing = np.isnan(values)
+        values[missing] = 0
+        return values, (~missing).reshape(-1, *values.shape[-2:])[0].astype(np.float32)
+
+    def explain(self, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each pose's best blend of the maps, and its score: R², less if much is out of view."""
+        points, count = self.maps.shape
+        products = (self.maps[:, :, None] * self.maps[:, None]).reshape(points, -1)
+        gram = (weights @ products).reshape(-1, count, count) + 0.1 * np.diag(np.arange(count) > 0)
+        seen = weights.sum(axis=1)
+        centred = (values - values.sum(axis=1, keepdims=True) / (seen[:, None] + 1e-6)) * weights
+        moments = centred @ self.maps
+        blend = np.linalg.solve(gram + 1e-6 * np.eye(count), moments[..., None])[..., 0]
+        variance = np.einsum("pn,pn->p", centred, centred) + 1e-3 * points  # flat air scores 0
+        return blend, (blend * moments).sum(axis=1) / variance * np.sqrt(seen / points)
+
+    def score(self, image: Volume, poses: np.ndarray) -> np.ndarray:
+        return self.explain(*self.read(image, poses))[1]
+
+    def poses(self, matrices: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        """Every pairing of a 3x3 matrix with a place for the atlas's centre."""
+        poses = np.tile(np.eye(4), (len(centres), len(matrices), 1, 1))
+        poses[..., :3, :3] = matrices
+        poses[..., :3, 3] = centres[:, None] - matrices @ self.centre
+        return poses.reshape(-1, 4, 4)
+
+    def scaled(self, poses: np.ndarray, scale: float) -> np.ndarray:
+        """The poses, with the atlas grown about its centre."""
+        return poses @ self.poses(scale * np.eye(3)[None], self.centre[None])
+
+    def distinct(self, poses: np.ndarray) -> np.ndarray:
+        """The poses that are not within a few millimetres of an earlier one."""
+        points = self.points[:, :50] + self.centre[:, None]
+        placed = poses[:, :3, :3] @ points + poses[:, :3, 3:]
+        apart = np.linalg.norm(placed[:, None] - placed, axis=2).mean(axis=2)
+        return poses[~np.tril(apart < 4, -1).any(axis=1)]
+
+
+def turn(axis: int, degrees: float) -> np.ndarray:
+    generator, angle = RIGID[axis], np.radians(degrees)
+    return np.eye(3) + np.sin(angle) * generator + (1 - np.cos(angle)) * generator @ generator
+
+
+def axis_orders() -> list[np.ndarray]:
+    """The 24 turns that swap axes. The other 24 orders are their mirror images, as is a brain."""
+    signed = product(permutations(np.eye(3)), product((1, -1), repeat=3))
+    matrices = [np.array(rows) * signs for rows, signs in signed]
+    return [matrix for matrix in matrices if np.linalg.det(matrix) > 0]
+
+
+def places(image: Volume, step_mm: float) -> np.ndarray:
+    """(place, 3): a lattice of the world points that have tissue all around them."""
+    spacing = image.grid.spacing
+    tissue = smooth(np.minimum(image.data, 0.7), 15 / spacing)
+    axes = [
+        np.arange(0, size, step_mm / mm) for size, mm in zip(tissue.shape, spacing, strict=True)
+    ]
+    voxels = np.stack(np.meshgrid(*axes, indexing="ij")).reshape(3, -1)
+    around = interpolate(tissue, voxels)
+    densest = np.argsort(-around, kind="stable")[: int(_SEARCHED_MM3 / step_mm**3)]
+    voxels = voxels[:, densest[around[densest] >= 0.7 * around.max()]]
+    return voxels.T @ image.affine[:3, :3].T + image.affine[:3, 3]
+
+
+def likely_centres(probe: Probe, image: Volume, matrix: np.ndarray, count: int) -> np.ndarray:
+    """The best `count` well-separated places for the atlas's centre."""
+    centres = places(image, _CENTRE_STEP_MM)
+    scores = probe.score(image, probe.poses(matrix[None], centres))
+    chosen = []
+    for _ in range(count):
+        chosen.append(centres[scores.argmax()])
+        scores[np.linalg.norm(centres - chosen[-1], axis=1) < 1.8 * _CENTRE_STEP_MM] = -1
+    return np.array(chosen)
+
+
+def with_gradient(image: Volume) -> Volume:
+    """The image, then its slopes along the world's axes."""
+    padded = np.pad(image.data, 1, mode="edge")
+    slopes = np.stack(np.gradient(padded))[:, 1:-1, 1:-1, 1:-1]
+    world = np.tensordot(np.linalg.inv(image.affine[:3, :3]).T.astype(np.float32), slopes, 1)
+    return Volume(np.concatenate([image.data[None], world]), image.affine)
+
+
+def climb(
+    probe: Probe, sloped: Volume, poses: np.ndarray, freedom: np.ndarray, steps: int
+) -> np.ndarray:
+    """Gauss-Newton steps that raise each pose's correlation between the scan and its blend."""
+    # (change, axis, point): how far each change moves each point, per 50 mm of lever
+    shifts = np.broadcast_to(np.eye(3)[:, :, None], (3, *probe.points.shape))
+    moves = np.concatenate([freedom @ probe.points / 50, shifts]).astype(np.float32)
+    for _ in range(steps):
+        (values, *slopes), weights = probe.read(sloped, poses)
+        target = (probe.explain(values, weights)[0] @ probe.maps.T).astype(np.float32)
+        along = poses[:, :3, :3].transpose(0, 2, 1).astype(np.float32) @ np.stack(slopes, axis=1)
+        effects = np.einsum("pan,can->pcn", along, moves)
+        design = np.concatenate([values[:, None], weights[:, None], effects], axis=1)
+        gram = (design @ design.transpose(0, 2, 1)).astype(float)
+        gram += (1e-6 * weights.shape[1]) * np.eye(gram.shape[1])
+        solution = np.linalg.solve(gram, design @ target[..., None])[..., 0]
+        # The blend is smoother than the scan, which makes the plain step too short.
+        change = 1.5 * solution[:, 2:] / np.maximum(solution[:, :1], 0.05)
+        change *= 8 / np.maximum(np.linalg.norm(change, axis=1, keepdims=True), 8)
+        update = np.tile(np.eye(4), (len(poses), 1, 1))
+        linear = np.tensordot(change[:, :-3], freedom, 1) / 50
+        update[:, :3, :3] += linear
+        update[:, :3, 3] = change[:, -3:] - linear @ probe.centre
+        moved = poses @ update
+        poses = np.where(plausible(moved)[:, None, None], moved, poses)
+    return poses
+
+
+def plausible(poses: np.ndarray) -> np.ndarray:
+    """Whether each pose leaves the atlas the size and shape of some head."""
+    scales = np.linalg.svd(poses[..., :3, :3], compute_uv=False)
+    largest, smallest = scales[..., 0], scales[..., -1]
+    return (smallest > _SMALLEST) & (largest < _LARGEST) & (largest < 1.45 * smallest)
