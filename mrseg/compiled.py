@@ -14,6 +14,7 @@ from typing import Any
 
 import numba
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 # Not `fastmath=True`, which would also assume that there are no infinities.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
@@ -66,10 +67,13 @@ class _KernelCache(caching.FunctionCache):
         ]
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba would first import its whole compiler, which takes longer than most of our stages.
+        # Machine code needs only the run-time library.
+        rtsys.initialize(target_context)
         found = None
         with suppress(OSError):
-            found = super().load_overload(sig, target_context)
-            found = found or _InstalledCache(self._py_func).load_overload(sig, target_context)
+            found = self._load_overload(sig, target_context)
+            found = found or _InstalledCache(self._py_func)._load_overload(sig, target_context)
         if found is None:
             _announce_compiling()
         return found

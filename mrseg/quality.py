@@ -1,13 +1,171 @@
-"""Whether a result can be trusted."""
+"""Whether a result can be trusted: figures, the warnings that they raise, and the refusal.
+
+Plausible maps prove little: on an image with no anatomy in it they fall back on the atlas, and
+look like a brain. So the refusal rests on how well the atlas explains the intensities themselves.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import combinations, product
 
-from mrseg.atlas import Atlas
+import numpy as np
+
+from mrseg.atlas import TISSUES, Atlas, AtlasTransform
+from mrseg.errors import NotABrainError
 from mrseg.maps import Segmentation
+from mrseg.resample import resample, sample
+from mrseg.volume import Grid, Scan, Volume
+
+NO_FIT, POOR_FIT = 0.35, 0.5
+LOW_CONTRAST = 1.0
+MOST_OUT_OF_VIEW, MOST_LEFT_OUT = 0.01, 0.04
+LARGEST_TURN_DEGREES = 60
+TOTAL_ML = (700, 2300)
+TISSUE_SHARES = {"GM": (0.30, 0.68), "WM": (0.18, 0.50), "CSF": (0.04, 0.45)}
+
+_SURVEY_POINTS = 120_000  # in the atlas's box: about 4 mm apart in a human head
+_WHITE_IS_BRIGHTER = {"T1w": True, "T2w": False, "PDw": False, "FLAIR": False}
+
+
+def require_brain(scan: Scan, transform: AtlasTransform | None) -> None:
+    """Raise `NotABrainError` if the atlas fits the scan no better than it would by chance."""
+    if transform is not None and not transform.similarity >= NO_FIT:
+        extent = " x ".join(f"{mm:.3g}" for mm in scan.grid.spacing * scan.grid.shape)
+        raise NotABrainError(
+            f"{scan.source.name}: no brain was found in its {extent} mm (atlas fit "
+            f"{transform.similarity:.2f}); check the image and its voxel size, "
+            "or use --no-atlas for another organ or species"
+        )
 
 
 def assess(segmentation: Segmentation, atlas: Atlas | None) -> Segmentation:
-    unsettled = [trace.stage for trace in segmentation.model.traces if not trace.converged]
-    return replace(segmentation, warnings=tuple(f"{stage} did not converge" for stage in unsettled))
+    """The result with its `quality` and `warnings` filled in. Raises `NotABrainError`."""
+    scan, transform = segmentation.scans[0], segmentation.registration.transform
+    require_brain(scan, transform)
+    if not 0 < sum(segmentation.volumes_ml[name] for name in segmentation.shares) < np.inf:
+        raise NotABrainError(
+            f"{scan.source.name}: no tissue could be fitted; check it and any mask"
+        )
+    quality = {"contrast_to_noise": _contrast_to_noise(segmentation)}
+    if atlas is not None and transform is not None:
+        quality["atlas_fit"] = float(transform.similarity)
+        quality["turn_degrees"] = _turn_degrees(transform)
+        quality |= _coverage(segmentation, atlas, transform)
+    warnings = [
+        *_doubts_about_figures(quality, scan),
+        *_doubts_about_volumes(segmentation),
+        *_doubts_about_contrasts(segmentation),
+        *(
+            f"the {trace.stage} stage did not converge"
+            for trace in segmentation.model.traces
+            if not trace.converged
+        ),
+    ]
+    return replace(
+        segmentation,
+        quality=segmentation.quality | quality,
+        warnings=(*segmentation.warnings, *warnings),
+    )
+
+
+def _contrast_to_noise(segmentation: Segmentation) -> float:
+    """How far GM lies from WM over all scans, in noise SDs. Without them: the closest classes."""
+    model = segmentation.model
+    means = dict(zip(segmentation.shares, model.class_means / model.noise, strict=True))
+    pairs = [("GM", "WM")] if {"GM", "WM"} <= means.keys() else list(combinations(means, 2))
+    return min((float(np.linalg.norm(means[a] - means[b])) for a, b in pairs), default=0.0)
+
+
+def _turn_degrees(transform: AtlasTransform) -> float:
+    left, _, right = np.linalg.svd(transform.affine[:3, :3])
+    return float(np.degrees(np.arccos(np.clip((np.trace(left @ right) - 1) / 2, -1, 1))))
+
+
+def _coverage(
+    segmentation: Segmentation, atlas: Atlas, transform: AtlasTransform
+) -> dict[str, float]:
+    """The shares of the atlas's brain that lie beyond the scan, and that its mask leaves out."""
+    scan = segmentation.scans[0]
+    solid = [
+        prior for name, prior in zip(atlas.classes, atlas.priors, strict=True) if name != "CSF"
+    ]
+    first, steps, lattice = _lattice_over(atlas, scan.grid, transform)
+    brain = resample(Volume(np.sum(solid, axis=0), atlas.grid.affine), lattice, transform) > 0.8
+    voxels = (np.argwhere(brain) * steps + first).astype(np.int32)
+    count = max(len(voxels), 1)
+    visible = voxels[((voxels >= 0) & (voxels < scan.grid.shape)).all(axis=1)].T
+    kept = visible[:, segmentation.mask[*visible] & (scan.data[*visible] != 0)]
+    figures = {
+        "out_of_view": 1 - visible.shape[1] / count,
+        "left_out": (visible.shape[1] - kept.shape[1]) / count,
+    }
+    others = zip(segmentation.scans[1:], segmentation.registration.alignments[1:], strict=True)
+    missing = [np.mean(sample(other, scan.grid, kept, moved) == 0) for other, moved in others]
+    return figures | ({"missing_from_others": float(max(missing))} if missing else {})
+
+
+def _lattice_over(
+    atlas: Atlas, grid: Grid, transform: AtlasTransform
+) -> tuple[np.ndarray, np.ndarray, Grid]:
+    """The first voxel, steps and grid of a lattice on `grid` that runs on to cover the atlas."""
+    to_voxels = np.linalg.solve(transform.affine @ grid.affine, atlas.grid.affine)
+    corners = np.array([(*corner, 1) for corner in product(*((0, n) for n in atlas.grid.shape))])
+    ends = (corners @ to_voxels.T)[:, :3]
+    step_mm = np.cbrt(np.prod(atlas.grid.shape * atlas.grid.spacing) / _SURVEY_POINTS)
+    steps = np.maximum(np.rint(step_mm / grid.spacing), 1).astype(int)
+    first = np.floor(ends.min(axis=0) / steps).astype(int) * steps
+    to_grid = np.diag([*steps, 1.0])
+    to_grid[:3, 3] = first
+    shape = ((ends.max(axis=0) - first) // steps + 1).astype(int)
+    return first, steps, Grid(tuple(shape.tolist()), grid.affine @ to_grid)
+
+
+def _doubts_about_figures(quality: dict[str, float], scan: Scan) -> Iterator[str]:
+    if (fit := quality.get("atlas_fit", 1)) < POOR_FIT:
+        yield f"the atlas fits poorly ({fit:.2f}), so the mask and the tissues may be misplaced"
+    if (turn := quality.get("turn_degrees", 0)) > LARGEST_TURN_DEGREES and scan.source.oriented:
+        yield (
+            f"the head lies {turn:.0f} degrees from where its header says; "
+            "if the header's axes are wrong, left and right may be too"
+        )
+    if (cut := quality.get("out_of_view", 0)) > MOST_OUT_OF_VIEW:
+        yield f"the field of view cuts off about {cut:.0%} of the brain, so the volumes are too low"
+    if (lost := quality.get("left_out", 0)) > MOST_LEFT_OUT:
+        yield f"about {lost:.0%} of the brain is blank or outside the mask, so volumes are too low"
+    if (lost := quality.get("missing_from_others", 0)) > MOST_LEFT_OUT:
+        yield f"a further scan misses about {lost:.0%} of the brain"
+    if not (contrast := quality["contrast_to_noise"]) >= LOW_CONTRAST:
+        yield f"the tissues can hardly be told apart (contrast to noise {contrast:.2f})"
+
+
+def _doubts_about_volumes(segmentation: Segmentation) -> Iterator[str]:
+    volumes, options = segmentation.volumes_ml, segmentation.options
+    classified = sum(volumes[name] for name in segmentation.shares)
+    if options.atlas or options.no_atlas:  # any species, any organ
+        if options.no_atlas and "GM" in volumes and volumes["total"] > TOTAL_ML[1]:
+            yield f"{volumes['total']:.0f} ml is more than a brain; strip the scan, or give a mask"
+        for name in segmentation.shares:
+            if volumes[name] < 1e-4 * classified:
+                yield f"{name} is all but empty"
+        return
+    if not TOTAL_ML[0] <= volumes["total"] <= TOTAL_ML[1]:
+        yield f"a total of {volumes['total']:.0f} ml is implausible; check the mask and voxel size"
+    for name in TISSUES:
+        low, high = TISSUE_SHARES[name]
+        if not low <= (share := volumes[name] / classified) <= high:
+            yield f"{name} is {share:.0%} of the total, outside the usual {low:.0%} to {high:.0%}"
+
+
+def _doubts_about_contrasts(segmentation: Segmentation) -> Iterator[str]:
+    means = dict(zip(segmentation.shares, segmentation.model.class_means, strict=True))
+    if not {"GM", "WM"} <= means.keys():
+        return
+    for scan, brighter in zip(segmentation.scans, means["WM"] > means["GM"], strict=True):
+        named = scan.source.contrast
+        if _WHITE_IS_BRIGHTER.get(named or "", brighter) != brighter:
+            yield (
+                f"{scan.source.name} is named as {named}, but its WM is "
+                f"{'brighter' if brighter else 'darker'} than its GM; check the name, and the maps"
+            )

@@ -1,0 +1,34 @@
+"""Fixtures for every test: one small simulated head, and its segmentation. Do not modify them."""
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def head():
+    """A T1-weighted head at 3 mm, with its truth."""
+    from mrseg.validation.phantom import simulate
+
+    return simulate(3.0)
+
+
+@pytest.fixture(scope="session")
+def head_file(head, tmp_path_factory):
+    return head.save(tmp_path_factory.mktemp("head"))[0]
+
+
+@pytest.fixture(scope="session")
+def head_result(head_file):
+    from mrseg import segment
+
+    return segment(head_file)
