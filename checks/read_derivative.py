@@ -1,0 +1,27 @@
+"""Check that pybids indexes every map of a derivative, and that sMRIPrep adopts them."""
+
+import sys
+from pathlib import Path
+
+from bids import BIDSLayout
+from smriprep.utils.bids import collect_derivatives
+
+root = Path(sys.argv[1]).resolve()
+layout = BIDSLayout(root, is_derivative=True, validate=False)
+for suffix in ("dseg", "probseg", "mask"):
+    indexed = {Path(file.path) for file in layout.get(suffix=suffix, extension=".nii.gz")}
+    assert indexed, suffix
+    assert indexed == set(root.rglob(f"*_{suffix}.nii.gz")), suffix
+
+labels = layout.get(suffix="dseg", extension=".nii.gz")
+for file in labels:
+    subject, session = file.entities["subject"], file.entities.get("session")
+    found = collect_derivatives(root, subject, ["MNI152NLin2009cAsym"], session_id=session)
+    stem = file.path.removesuffix("_dseg.nii.gz")
+    assert found["t1w_dseg"] == file.path, found
+    tissues = [f"{stem}_label-{tissue}_probseg.nii.gz" for tissue in ("GM", "WM", "CSF")]
+    assert found["t1w_tpms"] == tissues, found
+    assert found["t1w_mask"] == f"{stem}_desc-brain_mask.nii.gz", found
+    assert found["t1w_preproc"] == f"{stem}_desc-preproc_T1w.nii.gz", found
+    assert not found["transforms"], found
+print(f"pybids indexes, and sMRIPrep adopts, the maps of {len(labels)} scans")

@@ -1,0 +1,31 @@
+"""A derivative's record of the scans that failed: a file each, so that jobs need no lock."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+
+from mrseg.errors import OutputError
+from mrseg.io.staging import write_file
+
+_FOLDER = "logs"
+_ENDING = "_failed.txt"
+
+
+def record_failure(derivative: Path, name: str, cause: str, details: str = "") -> None:
+    """The cause is the first line. A full disk must not keep it from reaching the terminal."""
+    with suppress(OutputError):
+        text = f"{' '.join(cause.splitlines())}\n{details}"
+        write_file(derivative / _FOLDER / f"{name}{_ENDING}", text)
+
+
+def forget_failure(derivative: Path, name: str) -> None:
+    (derivative / _FOLDER / f"{name}{_ENDING}").unlink(missing_ok=True)
+
+
+def read_failures(derivative: Path) -> dict[str, str]:
+    """Each cause, by the scan's name."""
+    return {
+        path.name.removesuffix(_ENDING): path.read_text(encoding="utf-8").partition("\n")[0]
+        for path in sorted((derivative / _FOLDER).glob(f"sub-*{_ENDING}"))
+    }

@@ -1,0 +1,56 @@
+"""The workflow for one head."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from nipype import IdentityInterface, Node, Workflow
+
+from mrseg.options import Options
+from mrseg.workflows.interfaces import Register, Segment, Write
+
+_FOR_STAGES = ("in_files", "mask", "lesion_mask")
+_FOR_WRITE = ("output_dir", "stem")
+_FROM_SEGMENT = ("volumes_ml", "warnings")
+_MEMORY_GB = 0.7  # for a 1 mm head
+
+
+def init_segment_wf(
+    *, name: str = "segment_wf", overwrite: bool = False, **options: Any
+) -> Workflow:
+    """Register, segment and write, with the keywords of `mrseg.segment`.
+
+    `inputnode` takes `in_files`, and optionally `mask`, `lesion_mask`, `output_dir` and `stem`.
+    `outputnode` gives the outputs of `Write`, with `volumes_ml` and `warnings`.
+    """
+    checked = Options(**options)
+    settings = {key: value for key, value in asdict(checked).items() if value is not None}
+    masks = {key: str(settings.pop(key).absolute()) for key in _FOR_STAGES if key in settings}
+    needs = {"mem_gb": _MEMORY_GB, "n_procs": checked.threads}
+    written = Write.output_spec().copyable_trait_names()
+
+    inputnode = Node(
+        IdentityInterface([*_FOR_STAGES, *_FOR_WRITE], mandatory_inputs=False), "inputnode"
+    )
+    inputnode.inputs.trait_set(**masks)
+    register = Node(Register(**settings), "register", **needs)
+    segment = Node(Segment(**settings), "segment", **needs)
+    write = Node(Write(overwrite=overwrite), "write", **needs)
+    outputnode = Node(
+        IdentityInterface([*written, *_FROM_SEGMENT], mandatory_inputs=False), "outputnode"
+    )
+
+    workflow = Workflow(name)
+    workflow.config["execution"] = {"poll_sleep_duration": 0.1}  # MultiProc's own is 2 s a node
+    for source, target, fields in (
+        (inputnode, register, _FOR_STAGES),
+        (inputnode, segment, _FOR_STAGES),
+        (inputnode, write, _FOR_WRITE),
+        (register, segment, ["registration"]),
+        (segment, write, ["segmentation"]),
+        (segment, outputnode, _FROM_SEGMENT),
+        (write, outputnode, written),
+    ):
+        workflow.connect([(source, target, [(field, field) for field in fields])])
+    return workflow

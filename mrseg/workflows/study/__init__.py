@@ -1,0 +1,1 @@
+"""Running the workflow on every scan of a study, and gathering the results."""

@@ -1,0 +1,135 @@
+"""One scan's share of a study: running the workflow on it, and recording how that failed."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import re
+import shutil
+import traceback
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from mrseg.api import open_scans
+from mrseg.errors import MrsegError
+from mrseg.io import names, sidecar
+from mrseg.io.failures import forget_failure, record_failure
+from mrseg.io.nifti import voxel_count
+from mrseg.io.staging import discard_leftovers, leftovers, staging, writing
+from mrseg.options import Options
+
+_BASE_BYTES = 400 * 2**20  # a worker with its libraries and the atlas
+_BYTES_PER_VOXEL = 45
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a process elsewhere needs to segment one head. Paths are absolute."""
+
+    name: str
+    scans: tuple[Path, ...]
+    options: Options
+    derivative: Path
+    folder: Path  # where in the derivative its results go
+    work: Path | None = None  # for scratch files, which otherwise lie hidden in `folder`
+
+    @cached_property
+    def memory(self) -> float:
+        """Bytes that it is expected to need, from the headers alone."""
+        voxels = 0
+        with suppress(MrsegError):  # the job itself will report it
+            voxels = sum(map(voxel_count, self.scans))
+        return _BASE_BYTES + _BYTES_PER_VOXEL * voxels
+
+    @property
+    def sidecar(self) -> Path:
+        return names.sidecar_path(self.folder, self.name)
+
+    def with_threads(self, threads: int) -> Job:
+        return replace(self, options=replace(self.options, threads=threads))
+
+    def is_current(self) -> bool:
+        with suppress(MrsegError, OSError):
+            return sidecar.is_current(self.folder, self.scans, self.options, stem=self.name)
+        return False
+
+    def warnings(self) -> list[str]:
+        return (sidecar.read(self.sidecar) or {}).get("Warnings", [])
+
+    def run(self) -> str | None:
+        """Segment it. Returns None, or the cause of its failure."""
+        try:
+            self._run_workflow()
+        except Exception as error:
+            refusal = _refusal(error)
+            if refusal:
+                return self.fail(refusal)
+            details = traceback.format_exc()
+            return self.fail(f"{self.scans[0]}: {_mishap(details)}", details)
+        forget_failure(self.derivative, self.name)
+        return None
+
+    def fail(self, cause: str, details: str = "") -> str:
+        record_failure(self.derivative, self.name, cause, details)
+        return cause
+
+    def tidy(self) -> None:
+        """Remove what a process that was stopped on this job left behind."""
+        with suppress(OSError):
+            discard_leftovers(*self._scratch)
+            discard_leftovers(self.folder, self.sidecar.name)
+            if self.sidecar.exists():  # it arrives last, so nothing else is needed to mend the set
+                for stage in leftovers(self.folder, self.sidecar.name):
+                    shutil.rmtree(stage)
+
+    @property
+    def _scratch(self) -> tuple[Path, str]:
+        """Its folder and name. Studies that share a work folder have subjects of the same name."""
+        study = hashlib.sha256(os.fsencode(self.derivative)).hexdigest()[:8]
+        return self.work or self.folder, f"{self.name}.work-{study}"
+
+    def _run_workflow(self) -> None:
+        open_scans(self.scans, self.options)  # a missing file would otherwise be a trait's error
+
+        from mrseg.workflows.segment import init_segment_wf
+
+        silence_nipype()
+        workflow = init_segment_wf(overwrite=True, **asdict(self.options))
+        workflow.inputs.inputnode.trait_set(
+            in_files=list(map(str, self.scans)), output_dir=str(self.folder), stem=self.name
+        )
+        with writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+        with staging(*self._scratch) as scratch:
+            workflow.base_dir = str(scratch)
+            workflow.config["execution"].update(crashdump_dir=str(scratch), create_report=False)
+            workflow.run("Linear")
+
+
+def silence_nipype() -> None:
+    """Its log would bury the progress lines, and every failure is reported in mrseg's words."""
+    logging.getLogger("nipype").handlers = [logging.NullHandler()]
+
+
+def last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2].strip()
+
+
+def _refusal(error: Exception) -> str | None:
+    """The message of mrseg's own error. Nipype hands on only a node's traceback, as text."""
+    if isinstance(error, MrsegError):
+        return str(error)
+    match = re.fullmatch(r"mrseg\.errors\.\w+: (.+)", last_line(str(error)))
+    return match[1] if match else None
+
+
+def _mishap(details: str) -> str:
+    line = last_line(details)
+    if "MemoryError" in line:
+        return "out of memory; allow more, or crop or downsample it"
+    if line.startswith("OSError"):
+        return f"{line}; check the disk that holds the results and the scratch files"
+    return f"{line}; this is a fault in mrseg, and its traceback is in the derivative's logs/"

@@ -1,0 +1,51 @@
+"""The cores and memory that this process may use, which in a container are not the host's."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from mrseg.threads import available_cores
+
+GB = 2**30
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """The least of the CPU affinity and any control group's quota, as `docker --cpus` sets."""
+    limits = [available_cores()]
+    for group in _control_groups("cpu", root):
+        quota = _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(quota) == 2:
+            limits.append(math.ceil(quota[0] / quota[1]))
+    return min(limits)
+
+
+def usable_memory(root: Path = Path("/")) -> float:
+    """Bytes: the least of the machine's memory, any control group's limit and a SLURM job's."""
+    limits = [math.inf]
+    if hasattr(os, "sysconf"):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for group in _control_groups("memory", root):
+        limits += _numbers(group, "memory.max", "memory.high", "memory.limit_in_bytes")
+    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE") or 0):
+        limits.append(megabytes * 2**20)
+    return min(limits)
+
+
+def _control_groups(controller: str, root: Path) -> Iterator[Path]:
+    """This process's groups, of version 1 or 2, and their parents, whose limits also hold."""
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            group = Path(name.lstrip("/"))
+            yield from (mount / part for part in (group, *group.parents))
+
+
+def _numbers(group: Path, *files: str) -> list[int]:
+    """The numbers in those files that can be read. "max" and -1 both mean no limit."""
+    readable = [group / name for name in files if os.access(group / name, os.R_OK)]
+    return [int(word) for path in readable for word in path.read_text().split() if word.isdigit()]
