@@ -91,9 +91,9 @@ def _marks(series: Series, shown: np.ndarray, x: np.ndarray, y: np.ndarray) -> s
     line = f'<polyline points="{path}" stroke="{series.colour}"{dashes}/>'
     if series.style in ("line", "dashed"):
         return line
-    dots = []
+    dots, radius = [], 3.5 if series.links and len(shown) < 200 else 2.2
     for i in shown:
-        dot = f'<circle cx="{x[i]:.1f}" cy="{y[i]:.1f}" r="{3.5 if len(shown) < 200 else 2}"/>'
+        dot = f'<circle cx="{x[i]:.1f}" cy="{y[i]:.1f}" r="{radius}"/>'
         if series.links:
             tooltip, target = series.links[i]
             dot = f'<a href="#{escape(target)}"><title>{escape(tooltip)}</title>{dot}</a>'

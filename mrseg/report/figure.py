@@ -19,8 +19,8 @@ def plot(segmentation: Segmentation) -> Figure:
     """
     from matplotlib import pyplot
 
-    views = slices.central(segmentation)
-    window = slices.window(slices.corrected_sample(segmentation, 0, views))
+    frame = slices.Frame(segmentation)
+    views, window = frame.central, frame.window()
     heights, widths = zip(*(view.size_mm for view in views), strict=True)
     inches = 9 * min(2 * max(heights) / sum(widths), 1.5) + 0.5
     figure, axes = pyplot.subplots(

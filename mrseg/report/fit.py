@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import cycle
 
 import numpy as np
@@ -24,24 +25,22 @@ def histogram(result: Segmentation, channel: int, values: np.ndarray) -> str:
     curves = 100 * component_shares(model, channel, edges)
     pure = model.fractions > 1 - 1e-6
     series = [Series("scan", x, 100 * counts / values.size, palette.PALE, "area")]
+    series.append(Series("sum", x, curves.sum(0), palette.INK))
     for (name, colour), own in zip(
         palette.class_colours(result.shares).items(), pure.T, strict=True
     ):
         series.append(Series(name, x, curves[own].sum(0), colour))
     if (mixed := ~pure.any(1)).any():
         series.append(Series("mixed", x, curves[mixed].sum(0), palette.GREY, "dashed"))
-    series.append(Series("sum", x, curves.sum(0), palette.INK))
     title = f"{result.contrasts[channel]} histogram and fitted mixture"
     return chart(title, series, "corrected intensity", "voxels in the mask (%)")
 
 
 def component_shares(model: FittedModel, channel: int, edges: np.ndarray) -> np.ndarray:
     """(component, bin): the share of all voxels that each component expects in each bin."""
-    from scipy.special import ndtr
-
     spreads = np.sqrt(model.covariances[:, channel, channel])
-    below = ndtr((edges - model.means[:, channel, None]) / spreads[:, None])
-    return model.weights[:, None] * np.diff(below)
+    scores = (edges - model.means[:, channel, None]) / spreads[:, None]
+    return model.weights[:, None] * np.diff(np.vectorize(math.erf)(scores / math.sqrt(2))) / 2
 
 
 def _bin_edges(values: np.ndarray) -> np.ndarray:

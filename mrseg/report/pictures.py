@@ -12,7 +12,7 @@ from PIL import Image, ImageColor
 from mrseg.report import palette
 from mrseg.report.slices import Slice
 
-_PIXELS = 360  # along the longest side of the brain
+_PIXELS = 310  # along the longest side of the brain
 _THUMBNAIL_HEIGHT = 64
 
 
@@ -22,7 +22,7 @@ class Canvas:
     def __init__(self, view: Slice) -> None:
         self.view = view
         self._visible = view.visible()
-        self.size = _scaled(view.size_mm[::-1], _PIXELS / view.size_mm.max())
+        self.size = _scaled(view.size_mm[::-1], _PIXELS / view.frame.longest_mm)
 
     def grey(self, values: np.ndarray, window: tuple[float, float]) -> Image.Image:
         black, white = window
@@ -43,18 +43,17 @@ class Canvas:
     def regions(self, shares: Sequence[np.ndarray]) -> np.ndarray:
         """At each pixel the index of the largest share, or -1 outside: smoother than the labels."""
         fine = [np.asarray(self._enlarged(share)) for share in shares]
-        winner, best = np.zeros(fine[0].shape, np.int16), fine[0]
-        for index, share in enumerate(fine[1:], 1):
-            winner[share > best] = index
-            best = np.maximum(best, share)
-        winner[np.asarray(self._enlarged(np.sum(shares, 0))) < 128] = -1
-        return winner
+        # With the index in the low byte, one maximum finds it; `argmax` is far slower.
+        keys = np.array(fine, np.uint16)
+        inside = keys.sum(0, dtype=np.uint16) >= 128
+        keys = keys * 256 + np.arange(len(fine), dtype=np.uint16)[:, None, None]
+        return ((keys.max(0) & 255).view(np.int16) + 1) * inside - 1
 
     def _enlarged(
         self, unit: np.ndarray, method: Image.Resampling = Image.Resampling.BILINEAR
     ) -> Image.Image:
         pixels = (np.clip(unit, 0, 1) * 255 + 0.5).astype(np.uint8)
-        pixels[~self._visible] = 0
+        pixels *= self._visible if pixels.ndim == 2 else self._visible[..., None]
         return Image.fromarray(pixels).resize(self.size, method)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from html import escape
+from itertools import chain, islice
 
 import numpy as np
 
@@ -14,12 +15,12 @@ from mrseg.report.palette import FIELD_RAMP
 from mrseg.report.pictures import Canvas, strip, tile
 from mrseg.threads import limit_threads, parallel_map
 
-# Shares of the way through the mask: axial, coronal, sagittal.
-_DEPTHS = (
-    (0.15, 0.33, 0.48, 0.6, 0.74, 0.88),
-    (0.12, 0.28, 0.45, 0.6, 0.75, 0.88),
-    (0.15, 0.32, 0.47, 0.65, 0.85),
-)
+# By axis, the slices' shares of the way through the mask.
+_DEPTHS = {
+    2: (0.18, 0.36, 0.52, 0.68, 0.86),
+    1: (0.14, 0.32, 0.5, 0.66, 0.84),
+    0: (0.18, 0.36, 0.53, 0.76),
+}
 _RAMP = f'<i class="ramp" style="background:linear-gradient(90deg,{",".join(FIELD_RAMP)})"></i>'
 _SAMPLED_VOXELS = 150_000
 _MOST_MAPS = 12  # with more classes or scans than this, the page would outgrow its size
@@ -28,14 +29,14 @@ _MOST_MAPS = 12  # with more classes or scans than this, the page would outgrow 
 def render(segmentation: Segmentation) -> str:
     """The report, as one HTML page that needs no other file."""
     with limit_threads(segmentation.options.threads):
-        central = [Canvas(view) for view in slices.central(segmentation)]
-        window = slices.window(slices.corrected_sample(segmentation, 0, [c.view for c in central]))
+        frame = slices.Frame(segmentation)
+        central, window = [Canvas(view) for view in frame.central], frame.window()
         sections = (
-            lambda: _outlines(segmentation, window),
+            lambda: _outlines(frame, window),
             lambda: _maps(central),
-            lambda: _bias(segmentation, central),
-            lambda: _model(segmentation),
-            lambda: _atlas_fit(segmentation, central, window),
+            lambda: _bias(frame, central),
+            lambda: _model(frame),
+            lambda: _atlas_fit(frame, central, window),
             lambda: _figures(segmentation),
             lambda: _methods(segmentation),
         )
@@ -51,8 +52,8 @@ def render(segmentation: Segmentation) -> str:
 
 def render_inline(segmentation: Segmentation) -> str:
     """A fragment with no script or style sheet, which a notebook would strip or leak."""
-    central = [Canvas(view) for view in slices.central(segmentation)]
-    window = slices.window(slices.corrected_sample(segmentation, 0, [c.view for c in central]))
+    frame = slices.Frame(segmentation)
+    central, window = [Canvas(view) for view in frame.central], frame.window()
     rows = (
         [canvas.grey(canvas.view.corrected(), window) for canvas in central],
         [canvas.blend(canvas.view.shares()) for canvas in central],
@@ -110,8 +111,8 @@ def _headline(result: Segmentation) -> str:
     return page.columns(cards, "figures")
 
 
-def _outlines(result: Segmentation, window: tuple[float, float]) -> str:
-    planes = slices.choose(result, _DEPTHS)
+def _outlines(frame: slices.Frame, window: tuple[float, float]) -> str:
+    planes = [frame.cut(axis, depths) for axis, depths in _DEPTHS.items()]
     colours = palette.class_colours(planes[0][0].shares())
     # Where outlines coincide the later one shows: the cortex's two edges matter most.
     names = sorted(colours, key=lambda name: name != "CSF")[:_MOST_MAPS]
@@ -129,8 +130,9 @@ def _outlines(result: Segmentation, window: tuple[float, float]) -> str:
     keys = [("mask", palette.MASK, "mask")]
     keys += [(f"class{names.index(name)}", c, name) for name, c in colours.items() if name in names]
     note = f"The corrected scan, blanked from {slices.MARGIN_MM:g} mm beyond the mask. "
-    note += f"{_sides(result)} Click a slice to enlarge it."
-    rows = (strip(parallel_map(draw, plane)) for plane in planes)
+    note += f"{_sides(frame.segmentation)} Click a slice to enlarge it."
+    tiles = iter(parallel_map(draw, chain(*planes)))
+    rows = (strip(islice(tiles, len(plane))) for plane in planes)
     return page.section("outlines", "Mask and tissues", note, _switches(keys), *rows)
 
 
@@ -160,10 +162,10 @@ def _maps(central: Sequence[Canvas]) -> str:
     return page.section("maps", "Tissue maps", note, page.columns(panels, "panels"))
 
 
-def _bias(result: Segmentation, central: Sequence[Canvas]) -> str:
-    views, panels = [canvas.view for canvas in central], []
+def _bias(frame: slices.Frame, central: Sequence[Canvas]) -> str:
+    result, panels = frame.segmentation, []
     for index, contrast in enumerate(result.contrasts[: _MOST_MAPS // 2]):
-        window = slices.window(slices.corrected_sample(result, index, views))
+        window = frame.window(index)
         drawn = [(canvas, *canvas.view.channel(index)) for canvas in central]
         logs = (np.log(field[c.view.take(result.mask)]) for c, _, field in drawn)
         reach = float(np.exp(max(abs(log).max(initial=0.05) for log in logs)))
@@ -183,12 +185,13 @@ def _bias(result: Segmentation, central: Sequence[Canvas]) -> str:
     return page.section("bias", "Bias correction", note, page.columns(panels, "panels"))
 
 
-def _model(result: Segmentation) -> str:
+def _model(frame: slices.Frame) -> str:
+    result = frame.segmentation
     across = np.count_nonzero(result.mask) ** (2 / 3)
     count = int(np.clip(_SAMPLED_VOXELS / across, 8, 40))
-    views = slices.choose(result, ([(n + 0.5) / count for n in range(count)], [], []))[0]
+    views = frame.cut(2, (np.arange(count) + 0.5) / count)
     histograms = [
-        fit.histogram(result, index, slices.corrected_sample(result, index, views))
+        fit.histogram(result, index, slices.corrected_sample(views, index))
         for index in range(len(result.scans))
     ]
     note = "The sum of the components should follow the histogram."
@@ -200,8 +203,8 @@ def _model(result: Segmentation) -> str:
     return page.section("model", "Fitted model", note, charts)
 
 
-def _atlas_fit(result: Segmentation, central: Sequence[Canvas], window: tuple[float, float]) -> str:
-    atlas = slices.atlas_of(result)
+def _atlas_fit(frame: slices.Frame, central: Sequence[Canvas], window: tuple[float, float]) -> str:
+    result, atlas = frame.segmentation, frame.atlas
     if atlas is None:
         return ""
     inner = "WM" if "WM" in atlas.classes else atlas.classes[0]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
 
 from mrseg.atlas import Atlas
 from mrseg.io.atlases import load_atlas
@@ -16,6 +16,7 @@ from mrseg.volume import Box, Grid, Volume, bounding_box
 
 MARGIN_MM = 5.0  # enough to see cortex that the mask has cut off, and too little to reach skin
 _ATLAS_MARGIN_MM = 15.0
+_COARSE_MM = 5.0
 _PLANES = (("Sagittal", "PA"), ("Coronal", "LR"), ("Axial", "LR"))
 
 
@@ -23,11 +24,15 @@ _PLANES = (("Sagittal", "PA"), ("Coronal", "LR"), ("Axial", "LR"))
 class Slice:
     """One plane of the first scan. Its arrays are (row, column), as they are drawn."""
 
-    segmentation: Segmentation
+    frame: Frame
     axis: int
     box: Box  # one voxel thick along `axis`
 
     @property
+    def segmentation(self) -> Segmentation:
+        return self.frame.segmentation
+
+    @cached_property
     def grid(self) -> Grid:
         return self.segmentation.scans[0].grid.crop(self.box)
 
@@ -90,52 +95,78 @@ class Slice:
     def visible(self) -> np.ndarray:
         """Where a picture may show anything: near the mask, and near where the atlas has a brain.
 
-        The second keeps the face out even when the user's mask takes in the whole head.
+        The second keeps the face out even when the mask takes in the whole head.
         """
-        shown = self._near(self.take(self.segmentation.mask), MARGIN_MM)
-        if atlas := atlas_of(self.segmentation):
-            shown &= self._near(self.from_atlas(atlas, atlas.priors).sum(0) > 0.5, _ATLAS_MARGIN_MM)
-        return shown
-
-    def _near(self, region: np.ndarray, mm: float) -> np.ndarray:
-        if not region.any():
-            return region.copy()
-        return ndimage.distance_transform_edt(~region, self.pixel_mm) <= mm
+        near_mask = _widened(self.take(self.segmentation.mask), MARGIN_MM, self.pixel_mm)
+        return near_mask & self._upright(self.frame.near_atlas_brain(self.box))
 
     def _upright(self, slab: np.ndarray) -> np.ndarray:
         return slab.squeeze(self.axis - 3).swapaxes(-1, -2)[..., ::-1, :]
 
 
-def atlas_of(segmentation: Segmentation) -> Atlas | None:
-    if segmentation.registration.transform is None:
-        return None
-    return load_atlas(segmentation.options.atlas)
+class Frame:
+    """The box around the brain, from which every slice is cut."""
+
+    def __init__(self, segmentation: Segmentation) -> None:
+        self.segmentation = segmentation
+        grid, transform = segmentation.scans[0].grid, segmentation.registration.transform
+        self._brain = bounding_box(segmentation.mask)
+        margins = np.ceil(MARGIN_MM / grid.spacing).astype(int)
+        self._box = tuple(
+            slice(max(part.start - margin, 0), min(part.stop + margin, size))
+            for part, margin, size in zip(self._brain, margins, grid.shape, strict=True)
+        )
+        self.longest_mm = float(np.max(grid.spacing * grid.crop(self._box).shape))
+        self.atlas = None if transform is None else load_atlas(segmentation.options.atlas)
+        self._steps = np.maximum(_COARSE_MM // grid.spacing, 1).astype(int)
+        coarse = grid.crop(tuple(slice(None, None, step) for step in self._steps))
+        self._allowed = np.ones(coarse.shape, bool)
+        if self.atlas:
+            priors = Volume(self.atlas.priors.sum(0), self.atlas.grid.affine)
+            brain = resample(priors, coarse, transform) > 0.5
+            self._allowed = _widened(brain, _ATLAS_MARGIN_MM, coarse.spacing)
+
+    @property
+    def central(self) -> list[Slice]:
+        """One slice in each plane; the sagittal one misses the fissure."""
+        return [*self.cut(2, [0.55]), *self.cut(1, [0.5]), *self.cut(0, [0.43])]
+
+    def cut(self, axis: int, depths: Iterable[float]) -> list[Slice]:
+        """Slices across `axis`, at these shares of the way through the mask."""
+        first, stop = self._brain[axis].start, self._brain[axis].stop
+        indices = (first + int(depth * (stop - first)) for depth in depths)
+        before, after = self._box[:axis], self._box[axis + 1 :]
+        return [Slice(self, axis, (*before, slice(i, i + 1), *after)) for i in indices]
+
+    def near_atlas_brain(self, box: Box) -> np.ndarray:
+        allowed = self._allowed
+        for axis in np.argsort([part.stop - part.start for part in box]):
+            nearest = np.rint(np.r_[box[axis]] / self._steps[axis]).astype(int)
+            allowed = allowed.take(nearest, axis, mode="clip")
+        return allowed
+
+    def window(self, index: int = 0) -> tuple[float, float]:
+        """How to draw a scan."""
+        return window(corrected_sample(self.central, index))
 
 
-def choose(segmentation: Segmentation, depths: Sequence[Sequence[float]]) -> list[list[Slice]]:
-    """Axial, coronal and sagittal slices, at these shares of the way through the mask."""
-    grid = segmentation.scans[0].grid
-    brain = bounding_box(segmentation.mask)
-    margins = np.ceil(MARGIN_MM / grid.spacing).astype(int)
-    frame = [slice(max(b.start - m, 0), b.stop + m) for b, m in zip(brain, margins, strict=True)]
-    planes = []
-    for axis, shares in zip((2, 1, 0), depths, strict=True):
-        first, stop = brain[axis].start, brain[axis].stop
-        indices = (first + int(share * (stop - first)) for share in shares)
-        boxes = ((*frame[:axis], slice(i, i + 1), *frame[axis + 1 :]) for i in indices)
-        planes.append([Slice(segmentation, axis, box) for box in boxes])
-    return planes
+def _widened(region: np.ndarray, mm: float, spacing: np.ndarray) -> np.ndarray:
+    """Dilation by a ball, as shifts of the flat array: quicker than importing SciPy's."""
+    reach = (mm / spacing).astype(int)
+    padded = np.ascontiguousarray(np.pad(region, reach[:, None]))
+    offsets = np.indices(2 * reach + 1).reshape(len(reach), -1).T - reach
+    shifts = offsets[np.linalg.norm(offsets * spacing, axis=1) <= mm] @ padded.strides
+    flat, wide = padded.ravel(), np.zeros(padded.size + 2 * shifts.max(), bool)
+    for start in shifts + shifts.max():
+        wide[start : start + flat.size] |= flat
+    inner = tuple(slice(pad, pad + size) for pad, size in zip(reach, region.shape, strict=True))
+    return wide[shifts.max() :][: flat.size].reshape(padded.shape)[inner]
 
 
-def central(segmentation: Segmentation) -> list[Slice]:
-    """One slice in each plane; the sagittal one misses the fissure."""
-    return [plane[0] for plane in choose(segmentation, ([0.55], [0.5], [0.43]))]
-
-
-def corrected_sample(segmentation: Segmentation, index: int, slices: Sequence[Slice]) -> np.ndarray:
+def corrected_sample(views: Iterable[Slice], index: int) -> np.ndarray:
     """A scan's corrected intensities where these slices cross the mask."""
     return np.concatenate(
-        [np.divide(*one.channel(index))[one.take(segmentation.mask)] for one in slices]
+        [np.divide(*view.channel(index))[view.take(view.segmentation.mask)] for view in views]
     )
 
 
@@ -144,4 +175,4 @@ def window(values: np.ndarray) -> tuple[float, float]:
     low, high = np.percentile(values, (0.5, 99.5)) if values.size else (0.0, 1.0)
     span = high - low or abs(high) or 1.0
     black = max(low - span / 4, min(low, 0))
-    return float(black), float(low + 1.08 * span)
+    return float(black), float(low + 1.12 * span)

@@ -82,7 +82,7 @@ def test_left_is_on_the_left_and_up_is_up(perfect):
     shape = perfect.mask.shape
     rightward, forward, upward = np.indices(shape).astype(np.float32)
     expected = [(rightward, forward, "LR"), (rightward, upward, "LR"), (forward, upward, "PA")]
-    for view, (across, up, sides) in zip(slices.central(perfect), expected, strict=True):
+    for view, (across, up, sides) in zip(slices.Frame(perfect).central, expected, strict=True):
         assert view.sides == sides
         assert (np.diff(view.take(across), axis=1) == 1).all()
         assert (np.diff(view.take(up), axis=0) == -1).all()
@@ -104,13 +104,20 @@ def test_nothing_away_from_the_brain_reaches_any_picture(perfect):
 def test_a_mask_of_the_whole_head_still_shows_no_face(perfect):
     loose = replace(perfect, mask=np.ones_like(perfect.mask))
     distance = ndimage.distance_transform_edt(~perfect.mask, 3.0)
-    for view in slices.central(loose):
+    for view in slices.Frame(loose).central:
         assert view.take(distance)[view.visible()].max() < 20
     assert "Look for a face" in render(without_atlas(loose))
 
 
+def test_pictures_reach_exactly_to_the_margin(perfect):
+    uneven = with_scan(perfect, affine=np.diag([0.7, 1.1, 1.9, 1]))
+    for view in slices.Frame(without_atlas(uneven)).central:
+        distance = ndimage.distance_transform_edt(~view.take(perfect.mask), view.pixel_mm)
+        assert np.array_equal(view.visible(), distance <= slices.MARGIN_MM)
+
+
 def test_outlines_follow_the_labels(perfect):
-    view = slices.central(perfect)[0]
+    view = slices.Frame(perfect).central[0]
     regions = Canvas(view).regions(list(view.shares().values()))
     for index in range(3):
         share = np.mean(view.take(perfect.labels) == index + 1)
@@ -188,6 +195,6 @@ def test_plot_has_three_planes_in_millimetres(perfect):
     assert figure.legends[0].texts[0].get_text() == f"GM {perfect.volumes_ml['GM']:.0f} ml"
 
 
-def test_the_report_does_not_import_matplotlib():
-    code = "import sys, mrseg.report.scan; sys.exit('matplotlib' in sys.modules)"
+def test_the_report_imports_nothing_slow():
+    code = "import sys, mrseg.report.scan; sys.exit('matplotlib' in sys.modules or 'scipy.ndimage' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
