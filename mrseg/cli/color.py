@@ -83,6 +83,8 @@ def _mixture(args: argparse.Namespace) -> Mixture:
         raise OptionError("--selection and --max-classes need --classes auto")
     if (args.max_classes or 0 if args.classes == "auto" else args.classes) > _MOST_CLASSES:
         raise OptionError(f"there can be at most {_MOST_CLASSES} classes")
+    if args.beta == 0 and (args.connectivity or args.contrast_sensitive):
+        raise OptionError("--beta 0 switches neighbours off; drop the options that weigh them")
     spatial = None
     if args.spatial != "none":
         beta = Spatial.beta if args.beta is None else args.beta

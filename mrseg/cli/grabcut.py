@@ -48,6 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.box and not args.seeds:
         raise OptionError("give --box, --seeds or both")
+    if args.beta == 0 and args.connectivity:
+        raise OptionError("--beta 0 switches neighbours off; drop --connectivity")
     is_volume = args.image.name.lower().endswith(_VOLUMES)
     if args.box and len(args.box) != (6 if is_volume else 4):
         raise OptionError("--box is x0,y0,x1,y1 for a picture, and x0,y0,z0,x1,y1,z1 for a volume")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.ndimage import maximum_filter
 
 from mrseg.cuts.expansion import binary_cut
 from mrseg.cuts.graph import lattice_graph
@@ -21,6 +22,10 @@ from mrseg.volume import Box, bounding_box
 
 # One channel tells the sides apart less surely than three, so it is smoothed less.
 BETA_PER_CHANNEL = {2: 25.0, 3: 3.0}
+MOST_FREE = 200_000  # voxels that are cut at full size from the start
+_BAND = 9  # the width in which an outline from half the size may move
+_STRIP = {2: 20, 3: 5}  # by dimensions
+_BLUR = 1e-3  # of the variance: keeps flat areas from being told apart by compression artefacts
 _SETTLED = 1e-3  # the share of the object that may still change sides
 
 
@@ -64,31 +69,77 @@ def grabcut(
     mask, free = _first_guess(shape, box, foreground, background)
     if not free.any():
         return Cutout(mask, 0, True)
-
-    points = image.reshape(-1, channels)
-    values = Units.of(points).values(points)
-    crop = bounding_box(free, margin=1)
-    inside = values.reshape(channels, *shape)[(slice(None), *crop)].reshape(channels, -1)
-    graph = lattice_graph(
-        np.ones_like(free[crop]),
+    # Far parts of the image, such as the air round a head, say nothing about what adjoins the
+    # object, so the background is modelled on a strip round the box, and on the seeds.
+    modelled = mask.copy() if background is None else mask | np.asarray(background, bool)
+    modelled[bounding_box(free, margin=_STRIP[len(shape)])] = True
+    cutter = _Cutter(
+        components,
         BETA_PER_CHANNEL[len(shape)] * channels if beta is None else beta,
-        connectivity=connectivity or (8 if len(shape) == 2 else 6),
-        spacing=spacing,
-        values=inside,
+        connectivity or (8 if len(shape) == 2 else 6),
+        spacing,
+        iterations,
     )
-    sure = {"foreground": (mask & ~free)[crop].ravel(), "background": (~mask & ~free)[crop].ravel()}
-    floor = variance_floor(subsample(values, START_POINTS, np.random.default_rng(0)))
-    sides = [_Side(values, components, floor) for _ in range(2)]
-    done, converged = 0, False
-    while done < iterations and not converged:
-        costs = parallel_map(
-            lambda side: -log_evidence(inside, sides[side].refit(mask == side)), (False, True)
+    return cutter.coarse_to_fine(image, mask, free, modelled)
+
+
+@dataclass(frozen=True, eq=False)
+class _Cutter:
+    """`image` has its channels last. Of `mask`, only the `free` voxels may change."""
+
+    components: int
+    beta: float
+    connectivity: int
+    spacing: Sequence[float] | np.ndarray | None
+    iterations: int
+
+    def coarse_to_fine(
+        self, image: np.ndarray, mask: np.ndarray, free: np.ndarray, modelled: np.ndarray
+    ) -> Cutout:
+        """Maximum flow slows faster than its graph grows, so cut a large box at half size first."""
+        if np.count_nonzero(free) <= MOST_FREE:
+            return self.cut(image, mask, free, modelled)
+        half = (slice(None, None, 2),) * mask.ndim
+        # A seed claims its whole block, or a thin stroke would fall between the samples.
+        is_object, fixed = (
+            maximum_filter(part, 2, origin=-1)[half] for part in (mask & ~free, ~free)
         )
-        cut = binary_cut(np.stack(costs), graph, **sure).reshape(free[crop].shape)
-        changed = np.count_nonzero(cut != mask[crop])
-        mask[crop] = cut
-        done, converged = done + 1, changed <= _SETTLED * cut.sum() or not mask.any()
-    return Cutout(mask, done, bool(converged))
+        guess = is_object | (mask[half] & ~fixed)
+        seen = maximum_filter(modelled, 2, origin=-1)[half]
+        # Half the size has, for its area, twice the outline.
+        rough = replace(self, beta=self.beta / 2).coarse_to_fine(image[half], guess, ~fixed, seen)
+        mask = np.where(free, rough.mask[np.ix_(*(np.arange(n) // 2 for n in mask.shape))], mask)
+        band = free & maximum_filter(mask, _BAND) & maximum_filter(~mask, _BAND)
+        return replace(
+            rough, mask=replace(self, iterations=1).cut(image, mask, band, modelled).mask
+        )
+
+    def cut(
+        self, image: np.ndarray, mask: np.ndarray, free: np.ndarray, modelled: np.ndarray
+    ) -> Cutout:
+        if not free.any() or mask[modelled].all() or not mask.any():
+            return Cutout(mask, 0, True)
+        nodes = maximum_filter(free, 3)  # with the fixed neighbours
+        units = Units.of(image[modelled])
+        values, at_nodes = units.values(image[modelled]), units.values(image[nodes])
+        graph = lattice_graph(
+            nodes, self.beta, connectivity=self.connectivity, spacing=self.spacing, values=at_nodes
+        )
+        sure = {"foreground": (mask & ~free)[nodes], "background": (~mask & ~free)[nodes]}
+        sample = subsample(values, START_POINTS, np.random.default_rng(0))
+        floor = variance_floor(sample) + _BLUR * sample.var(axis=1)
+        sides = [_Side(values, self.components, floor) for _ in range(2)]
+
+        def costs(side: int) -> np.ndarray:
+            return -log_evidence(at_nodes, sides[side].refit(mask[modelled] == side))
+
+        for done in range(1, self.iterations + 1):
+            cut = binary_cut(np.stack(parallel_map(costs, (0, 1))), graph, **sure)
+            changed = np.count_nonzero(cut != mask[nodes])
+            mask[nodes] = cut
+            if changed <= _SETTLED * cut.sum() or not mask.any():
+                return Cutout(mask, done, True)
+        return Cutout(mask, self.iterations, False)
 
 
 @dataclass(eq=False)

@@ -98,6 +98,10 @@ class Dirichlet:
         normalisers = _log_beta(self.concentrations, group) - _log_beta(posterior, group)
         return log_weights, float(normalisers + counts @ log_weights)
 
+    def mean(self, counts: np.ndarray, group: np.ndarray) -> np.ndarray:
+        """The posterior's mean weights."""
+        return np.exp(log_shares(self.concentrations + counts, group))
+
     def maximise(self, counts: np.ndarray, group: np.ndarray) -> tuple[np.ndarray, float]:
         """The log weights at the posterior's mode, and their log density here.
 
@@ -122,13 +126,29 @@ class StickBreaking:
 
     def expect(self, counts: np.ndarray, group: np.ndarray) -> tuple[np.ndarray, float]:
         """E log weight under the posterior after `counts`, and that posterior's KL from here."""
-        later = np.triu(group[:, None] == group, 1)
-        breaks = later.any(axis=1)
-        taken, left = 1 + counts, self.concentration + later @ counts
+        later, breaks, taken, left = self._sticks(counts, group)
         whole = digamma(taken + left)
         log_weights = breaks * (digamma(taken) - whole) + (digamma(left) - whole) @ later
         normalisers = (betaln(1, self.concentration) - betaln(taken, left))[breaks].sum()
         return log_weights, float(normalisers + counts @ log_weights)
+
+    def mean(self, counts: np.ndarray, group: np.ndarray) -> np.ndarray:
+        """The posterior's mean weights."""
+        later, breaks, taken, left = self._sticks(counts, group)
+        return (taken / (taken + left)) ** breaks * np.exp(np.log(left / (taken + left)) @ later)
+
+    def _sticks(self, counts: np.ndarray, group: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Who follows whom, who is not last, and the two parameters of each posterior Beta."""
+        later = np.triu(group[:, None] == group, 1)
+        return later, later.any(axis=1), 1 + counts, self.concentration + later @ counts
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """What variational Bayes leaves in `Components.posterior`."""
+
+    shapes: NormalWishart
+    weights: np.ndarray  # (component,): their means
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ import numpy as np
 
 from mrseg.errors import OptionError
 from mrseg.mixture.components import Components, Estimator, Moments, log_shares
-from mrseg.mixture.conjugate import ConjugatePrior, Dirichlet
+from mrseg.mixture.conjugate import ConjugatePrior, Dirichlet, Posterior
 from mrseg.mixture.student import update_dof
 
 MODELS = ("vb", "em", "map")
@@ -48,7 +48,7 @@ class MaximumPosterior:
         log_weights, of_weights = self.prior.weights.maximise(moments.counts, previous.group)
         of_shapes = self.prior.shapes.log_density(shapes.means, covariances).sum()
         updated = _next(previous, moments, shapes.means, covariances, log_weights, self.floor)
-        return replace(updated, penalty=float(of_weights + of_shapes), posterior=shapes)
+        return replace(updated, penalty=float(of_weights + of_shapes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +68,7 @@ class VariationalBayes:
             spread=updated.spread + shapes.channels / shapes.counts,
             log_det_gap=shapes.log_det_gap,
             penalty=-divergence - shapes.divergence_from(self.prior.shapes),
-            posterior=shapes,
+            posterior=Posterior(shapes, self.prior.weights.mean(moments.counts, previous.group)),
         )
 
 
@@ -87,7 +87,10 @@ def make_estimator(
 def point_estimate(components: Components) -> Components:
     """The mixture without its uncertainty or blur: a true density, whose bound is a likelihood."""
     nothing = np.zeros(len(components))
-    log_weights = log_shares(np.exp(components.log_weights), components.group)
+    weights, posterior = np.exp(components.log_weights), components.posterior
+    if isinstance(posterior, Posterior) and len(posterior.weights) == len(components):
+        weights = posterior.weights  # not so for mixed components, which have none of their own
+    log_weights = log_shares(weights, components.group)
     return replace(
         components, log_weights=log_weights, spread=nothing, log_det_gap=nothing, penalty=0.0
     )

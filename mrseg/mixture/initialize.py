@@ -102,7 +102,7 @@ def dual_em(
     runs: int = 10,
 ) -> tuple[Components, ConjugatePrior]:
     """A start and a prior, from how `runs` randomly started fits vary (equations 7 to 16)."""
-    starts = [random_start(values, count, rng, floor) for _ in range(runs)]
+    starts = [_broad(kmeans_plus_plus(values, count, rng), values, floor) for _ in range(runs)]
     first = parallel_map(
         lambda start: fit(values, start, MaximumLikelihood(floor), tolerance=1e-3), starts
     )

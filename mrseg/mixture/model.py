@@ -209,6 +209,10 @@ class Mixture:
                 raise OptionError(f"{name} must be a whole number from 1, not {number!r}")
         if not auto and (self.selection or self.max_components):
             raise OptionError("selection and max_components need n_components='auto'")
+        if self.selection == "prune" and self.model == "em":
+            raise OptionError("pruning needs a prior on the weights; use model vb or map")
+        if self.selection == "stick-breaking" and self.model != "vb":
+            raise OptionError("stick-breaking is a variational method; use model vb")
         if auto and (given_start or self.prior):
             raise OptionError("your own start or prior needs a fixed n_components")
         if isinstance(self.init, Components) and self.init.means.shape != (count, channels):

@@ -3,7 +3,7 @@ from itertools import combinations, product
 import maxflow
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from mrseg.cuts.expansion import alpha_expansion, binary_cut, energy
@@ -11,7 +11,6 @@ from mrseg.cuts.graph import lattice_graph
 from mrseg.errors import InputError, OptionError
 
 REACH = {4: 1, 8: 2, 6: 1, 18: 2, 26: 3}
-quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
 
 def listed_edges(mask, beta, connectivity, spacing, values):
@@ -54,7 +53,6 @@ def every_choice(size):
     return np.array(list(product((0, 1), repeat=size)))
 
 
-@quick
 @given(problems(2), st.booleans())
 def test_binary_cut_equals_brute_force(problem, seeded):
     costs, graph, edges, rng = problem
@@ -68,7 +66,6 @@ def test_binary_cut_equals_brute_force(problem, seeded):
     assert energy(costs, graph, cut) == pytest.approx(found, abs=1e-4)
 
 
-@quick
 @given(problems(4))
 def test_expansion_descends_to_where_no_move_helps(problem):
     costs, graph, edges, rng = problem
