@@ -8,7 +8,7 @@ import numpy as np
 
 from mrseg.mixture.bias import BiasField
 from mrseg.mixture.components import Components, Estimator, Moments
-from mrseg.mixture.prior import SpatialPrior
+from mrseg.mixture.prior import FixedPrior
 from mrseg.mixture.sweep import Neighbourhood, Sweep, sweep
 
 
@@ -25,7 +25,7 @@ def fit(
     start: Components,
     estimator: Estimator | None,
     *,
-    prior: SpatialPrior | None = None,
+    prior: FixedPrior | None = None,
     bias: BiasField | None = None,
     neighbourhood: Neighbourhood | None = None,
     tolerance: float = 1e-5,

@@ -7,25 +7,44 @@ import numpy as np
 from mrseg.mixture.components import Components, Moments
 
 
-class SpatialPrior:
+class FixedPrior:
+    """A log prior (group, point) that is used as it is."""
+
+    def __init__(self, log_prior: np.ndarray) -> None:
+        self.log_prior = log_prior
+
+    def update(self, moments: Moments, components: Components) -> None:
+        pass
+
+
+class SpatialPrior(FixedPrior):
     """p(group at point) is proportional to scale[group] * probabilities[group, point].
 
     If `adaptive`, the scales are fitted, so that a brain with more of one tissue than the
-    atlas is not pulled back to the atlas's proportions.
+    atlas is not pulled back to the atlas's proportions. Groups with the same number in `ties`
+    share one scale.
     """
 
     def __init__(
-        self, probabilities: np.ndarray, *, adaptive: bool = False, scales: np.ndarray | None = None
+        self,
+        probabilities: np.ndarray,
+        *,
+        adaptive: bool = False,
+        scales: np.ndarray | None = None,
+        ties: np.ndarray | None = None,
     ) -> None:
         self.probabilities = np.maximum(probabilities, 1e-30, dtype=np.float32, order="C")
         self.adaptive = adaptive
+        self.ties = np.arange(len(probabilities)) if ties is None else ties
         self._rescale(np.ones(len(probabilities)) if scales is None else scales)
 
     def update(self, moments: Moments, components: Components) -> None:
         """One step of iterative scaling, which cannot lower the bound."""
         if self.adaptive:
-            found = np.bincount(components.group, moments.counts, len(self.scales))
-            self._rescale(self.scales * np.maximum(found, 1e-6) / np.maximum(self._expected, 1e-6))
+            expected = np.bincount(self.ties, self._expected)
+            found = np.bincount(self.ties[components.group], moments.counts, len(expected))
+            ratios = np.maximum(found, 1e-6) / np.maximum(expected, 1e-6)
+            self._rescale(self.scales * ratios[self.ties])
 
     def _rescale(self, scales: np.ndarray) -> None:
         self.scales = np.maximum(scales / scales.max(), 1e-6)

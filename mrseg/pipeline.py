@@ -1,0 +1,163 @@
+"""The stages, as plain functions. The API, the command line and the Nipype nodes all call these."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mrseg import masking, quality, registration
+from mrseg.atlas import Atlas
+from mrseg.errors import InputError
+from mrseg.io.atlases import load_atlas
+from mrseg.io.nifti import load_mask
+from mrseg.maps import LESION_LABEL, Brain, FittedModel, Registration, Segmentation
+from mrseg.options import Options
+from mrseg.threads import limit_threads, parallel_map
+from mrseg.tissue import model
+from mrseg.tissue.channels import Channels, read_channels
+from mrseg.tissue.classify import Classified, classify
+from mrseg.tissue.field import on_own_grid
+from mrseg.tissue.shares import finish, label_codes
+from mrseg.tissue.stages import Stage
+from mrseg.tissue.start import contrast_of
+from mrseg.tissue.voxels import Voxels
+from mrseg.volume import Scan, Volume
+
+FEWEST_VOXELS = 100
+
+
+def register(scans: Sequence[Scan], options: Options) -> Registration:
+    """Find the atlas, and any further scans, in the first scan."""
+    with limit_threads(options.threads):
+        found = registration.register(scans, _atlas(options), _mask(options.mask, scans[0]))
+    quality.require_brain(scans[0], found.transform)
+    return found
+
+
+def segment(
+    scans: Sequence[Scan],
+    registered: Registration,
+    options: Options,
+    progress: Callable[[str], None] | None = None,
+) -> Segmentation:
+    """Find the brain, classify it, and check the result. `progress` hears each step's name."""
+    announce = progress or (lambda step: None)
+    with limit_threads(options.threads):
+        atlas, first = _atlas(options), scans[0]
+        mask, lesion = _mask(options.mask, first), _mask(options.lesion_mask, first)
+        announce("Finding the brain")
+        brain = masking.find_brain(first, atlas, registered, mask, lesion)
+        registered = replace(registered, transform=brain.transform)
+        result = _segment_brain(tuple(scans), registered, atlas, brain, lesion, options, announce)
+        announce("Checking")
+        if options.standard_space and atlas is not None and brain.transform is not None:
+            from mrseg.standard_space import to_standard
+
+            standard = to_standard(result.shares, first.grid, atlas, brain.transform)
+            result = replace(result, standard=standard)
+        return quality.assess(result, atlas)
+
+
+def _segment_brain(
+    scans: tuple[Scan, ...],
+    registered: Registration,
+    atlas: Atlas | None,
+    brain: Brain,
+    lesion: np.ndarray | None,
+    options: Options,
+    announce: Callable[[str], None],
+) -> Segmentation:
+    first = scans[0]
+    announce("Denoising")
+    voxels = _voxels(first, brain.mask if lesion is None else brain.mask & ~lesion, options)
+    channels = read_channels(scans, registered.alignments, voxels, not options.no_denoise)
+    envelope = None if brain.envelope is None else voxels.crop(brain.envelope)
+
+    announce("Fitting the tissues")
+    rim = voxels.edge() if envelope is None else voxels.edge() | ~envelope
+    if atlas is None or brain.transform is None:
+        outline = model.outline_without_atlas(voxels, channels, rim, first.source.contrast, options)
+    else:
+        outline = model.outline_with_atlas(voxels, channels, rim, atlas, brain.transform, options)
+    jobs: list[Callable[[], Any]] = [
+        lambda: model.refine(outline, channels, envelope, options),
+        lambda: outline.priors.log_everywhere(outline.layout),
+    ]
+    stage, log_prior = parallel_map(lambda job: job(), jobs)
+
+    announce("Classifying")
+    fields = stage.fields.images(voxels)
+    values = np.array(
+        parallel_map(
+            lambda pair: voxels.lattice.gather(pair[0] / voxels.crop(pair[1])),
+            zip(channels.images, fields, strict=True),
+        )
+    )
+    found = classify(voxels, values, stage.components, log_prior, options)
+    del values, log_prior, jobs
+    classes = outline.layout.classes
+    codes = label_codes(classes, lesion is not None)
+    by_site, sums = finish(voxels, found.shares, codes, envelope)
+    labels, *shares = parallel_map(
+        lambda image: voxels.embed(voxels.lattice.unpad(image)), [by_site, *found.shares]
+    )
+    volumes = dict(zip(classes, (sums * first.grid.voxel_ml).tolist(), strict=True))
+    if lesion is not None:
+        labels[lesion] = LESION_LABEL
+        volumes["lesion"] = int(np.count_nonzero(lesion)) * first.grid.voxel_ml
+    fitted = _fitted_model(stage, found, channels, len(classes))
+    return Segmentation(
+        scans=scans,
+        options=options,
+        shares=dict(zip(classes, shares, strict=True)),
+        labels=labels,
+        codes=codes,
+        mask=labels > 0,
+        fields=tuple(
+            on_own_grid(Volume(field, first.affine), scan.grid, alignment)
+            for field, scan, alignment in zip(fields, scans, registered.alignments, strict=True)
+        ),
+        contrasts=tuple(
+            scan.source.contrast or contrast_of(classes, means)
+            for scan, means in zip(scans, fitted.class_means.T, strict=True)
+        ),
+        volumes_ml=volumes | {"total": sum(volumes.values())},
+        model=fitted,
+        registration=registered,
+        outliers=None if found.outliers is None else voxels.embed(found.outliers),
+    )
+
+
+def _voxels(scan: Scan, mask: np.ndarray, options: Options) -> Voxels:
+    if (count := np.count_nonzero(mask)) < FEWEST_VOXELS:
+        raise InputError(
+            f"{scan.source.name}: only {count} voxels are left to segment; check masks"
+        )
+    return Voxels.of(mask, scan.grid, options.connectivity)
+
+
+def _fitted_model(stage: Stage, found: Classified, channels: Channels, classes: int) -> FittedModel:
+    means = stage.components.means * channels.scales
+    return FittedModel(
+        means=means,
+        covariances=stage.components.covariances * np.outer(channels.scales, channels.scales),
+        weights=stage.weights,
+        fractions=stage.components.fractions,
+        class_means=means[:classes],
+        noise=np.maximum(channels.noise, 1e-4) * channels.scales,
+        beta=found.beta,
+        bias_degree=stage.fields.polynomials.degree,
+        traces=(*stage.traces, *found.traces),
+    )
+
+
+def _atlas(options: Options) -> Atlas | None:
+    return None if options.no_atlas else load_atlas(options.atlas)
+
+
+def _mask(path: Path | None, scan: Scan) -> np.ndarray | None:
+    return None if path is None else load_mask(path, scan.grid)

@@ -1,0 +1,1 @@
+"""The model of brain tissue: what is handed to the mixture, and why."""

@@ -1,0 +1,65 @@
+"""The scans' intensities at the voxels: on one grid, at unit scale, denoised."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mrseg.errors import InputError
+from mrseg.resample import resample
+from mrseg.tissue.denoise import Denoiser
+from mrseg.tissue.voxels import Voxels
+from mrseg.volume import Scan
+
+_FILTER_SAMPLE = 15_000
+_BRIGHTEST = 100.0  # times the median; beyond it a value is a fault, and would overflow the sums
+
+
+@dataclass(frozen=True, eq=False)
+class Channels:
+    images: list[np.ndarray]  # on the voxels' grid, divided by `scales`
+    scales: np.ndarray  # (channel,): the median intensity
+    noise: np.ndarray  # (channel,): standard deviation before denoising, divided by `scales`
+    measured: np.ndarray  # bool, on the voxels' grid: where every scan has signal
+
+    def at(self, indices: np.ndarray) -> np.ndarray:
+        """(channel, point)"""
+        return np.array([image[*indices] for image in self.images])
+
+
+def read_channels(
+    scans: Sequence[Scan], alignments: Sequence[np.ndarray], voxels: Voxels, denoise: bool
+) -> Channels:
+    indices = voxels.lattice.indices(voxels.sample(_FILTER_SAMPLE))
+    images: list[np.ndarray] = []
+    scales, noise, measured = [], [], voxels.mask
+    for scan, alignment in zip(scans, alignments, strict=True):
+        image = resample(scan, voxels.grid, alignment) if images else voxels.crop(scan.data)
+        present = voxels.mask & (image > 0)
+        sample = indices[:, present[*indices]]
+        if sample.shape[1] < indices.shape[1] / 4:
+            raise InputError(
+                f"{scan.source.name}: it is blank over most of the brain; "
+                "check that the scans and any mask show the same head"
+            )
+        scale = np.median(image[*sample])
+        image = np.minimum(image / scale, _BRIGHTEST)
+        if images:
+            _impute(image, voxels.mask & ~present, images[0], sample)
+        denoiser = Denoiser(image, voxels.mask, sample)
+        images.append(denoiser.filtered(voxels.grid.spacing) if denoise else image)
+        scales.append(scale)
+        noise.append(denoiser.noise)
+        measured = measured & present
+    return Channels(images, np.array(scales, float), np.array(noise), measured)
+
+
+def _impute(image: np.ndarray, missing: np.ndarray, first: np.ndarray, sample: np.ndarray) -> None:
+    """Where a further scan has no signal, fill in what the first predicts, so that it decides."""
+    if missing.any():
+        known, wanted = first[*sample], image[*sample]
+        bins = np.array_split(np.argsort(known, kind="stable"), min(64, len(known)))
+        curve = np.array([(known[each].mean(), np.median(wanted[each])) for each in bins])
+        image[missing] = np.interp(first[missing], *curve.T)

@@ -1,0 +1,56 @@
+"""Fitted bias fields, as images."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mrseg.mixture.bias import BiasField, Polynomials
+from mrseg.resample import resample
+from mrseg.tissue.voxels import Voxels
+from mrseg.volume import Grid, Volume
+
+_BEYOND = 0.25  # how far the log field may leave, outside the mask, the range that it has inside
+
+
+@dataclass(frozen=True, eq=False)
+class Fields:
+    """Each channel's log field is coefficients @ polynomials - level."""
+
+    polynomials: Polynomials
+    coefficients: np.ndarray  # (channel, term)
+    levels: np.ndarray  # (channel,)
+
+    @classmethod
+    def of(cls, polynomials: Polynomials, bias: BiasField | None, channels: int) -> Fields:
+        if bias is None:
+            return cls(polynomials, np.zeros((channels, 0)), np.zeros(channels))
+        return cls(polynomials, bias.coefficients, bias.levels)
+
+    def at(self, indices: np.ndarray) -> np.ndarray:
+        """(channel, point)"""
+        logs = self.coefficients.astype(np.float32) @ self.polynomials.at(indices)
+        return np.exp(logs - self.levels[:, None], dtype=np.float32)
+
+    def images(self, voxels: Voxels) -> list[np.ndarray]:
+        """Each field on the first scan's whole grid."""
+        axes = [
+            np.arange(size) - part.start
+            for size, part in zip(voxels.whole.shape, voxels.box, strict=True)
+        ]
+        inside = np.log(self.at(voxels.lattice.indices(voxels.sample(5000))))
+        images = []
+        for coefficients, level, logs in zip(self.coefficients, self.levels, inside, strict=True):
+            image = self.polynomials.image(coefficients, axes)
+            image -= np.float32(level)
+            np.clip(image, logs.min() - _BEYOND, logs.max() + _BEYOND, out=image)
+            images.append(np.exp(image, out=image).T)
+        return images
+
+
+def on_own_grid(field: Volume, grid: Grid, alignment: np.ndarray) -> np.ndarray:
+    """A further scan's field, moved from the first scan's grid to its own."""
+    if grid.shape == field.grid.shape and np.array_equal(alignment @ field.affine, grid.affine):
+        return field.data
+    return resample(field, grid, np.linalg.inv(alignment), fill=None)

@@ -1,0 +1,129 @@
+"""Which components make up a brain, and the prior of each at a voxel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import combinations, pairwise
+
+import numpy as np
+
+from mrseg.mixture.components import Components, Estimator
+from mrseg.mixture.partial_volume import PartialVolume
+
+_OUTLIER_WEIGHT = 0.002
+_OUTLIER_SPREAD = 0.5  # of the median intensity
+_RIM_SIGNAL, _RIM_SPREAD = 0.75, 0.15  # of CSF's intensity
+# The share of the voxels at which two classes must overlap to get few mixed components, or many.
+_RARE_BORDER, _COMMON_BORDER = 0.002, 0.04
+_FEW_STEPS, _MANY_STEPS = 2, 4
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The components come in groups that share a prior, in this order:
+
+    - pure: one for each class, then deep GM, which has an intensity of its own. Each class's group
+      also holds a broad, faint component for outliers, which thus go where the prior sends them.
+    - mixed: for two pure components that meet, several at even steps between them.
+    - rim: CSF mixed with bone, which has no signal, at the edge of the mask.
+    """
+
+    classes: tuple[str, ...]
+    deep: bool = False
+    pairs: tuple[tuple[int, int, int], ...] = ()  # two pure components, and the steps between
+    rim: bool = False
+    outliers: bool = False
+
+    @property
+    def pure(self) -> np.ndarray:
+        """The class of each pure component."""
+        deep = [self.classes.index("GM")] if self.deep else []
+        return np.array([*range(len(self.classes)), *deep])
+
+    @property
+    def ties(self) -> np.ndarray:
+        """Which groups share a scale. Left free, a group takes over another where contrast is weak.
+
+        One scale serves all borders, as they are blurred alike. A stripped brain may hold so little
+        CSF that its scale would vanish, so it keeps its proportion to GM.
+        """
+        pure = self.pure
+        if self.pairs and {"GM", "CSF"} <= set(self.classes):
+            pure[self.classes.index("CSF")] = self.classes.index("GM")
+        others = [len(pure)] * len(self.pairs) + [len(pure) + 1] * self.rim
+        return np.array([*pure, *others])
+
+    def in_classes(self, maps: np.ndarray) -> np.ndarray:
+        """(class, point), from (pure component, point)."""
+        return np.eye(len(self.classes), dtype=np.float32)[self.pure].T @ maps
+
+    def priors(self, maps: np.ndarray, rim: np.ndarray) -> np.ndarray:
+        """(group, point), not normalised, from the pure components' priors and the rim's voxels."""
+        rows = list(maps)
+        for a, b, _ in self.pairs:
+            rows.append(_border(maps, a, b))
+        if self.rim:
+            rows.append(rim * maps[self.classes.index("CSF")] + np.float32(1e-6))
+        return np.array(rows)
+
+    def mixture(
+        self, pure: Components, base: Estimator, shared: bool
+    ) -> tuple[Components, PartialVolume]:
+        """All the components that follow from the pure ones, and their estimator."""
+        count, channels = pure.means.shape
+        unit, nothing = np.eye(count), np.zeros(channels)
+        classes = np.eye(len(self.classes))[self.pure]
+        # Each: group, weight, classes, composition, extra mean, extra covariance.
+        rows = []
+        for group, (a, b, steps) in enumerate(self.pairs, count):
+            step = (pure.means[a] - pure.means[b]) / steps
+            for share in (np.arange(steps) + 0.5) / steps:
+                mix = share * unit[a] + (1 - share) * unit[b]
+                # It stands for all the shares within its step, which adds their variance.
+                rows.append((group, 1.0, mix @ classes, mix, nothing, np.outer(step, step) / 12))
+        if self.rim:
+            csf, group = self.classes.index("CSF"), count + len(self.pairs)
+            spread = np.outer(pure.means[csf], pure.means[csf]) * _RIM_SPREAD**2
+            rows.append((group, 1.0, classes[csf], _RIM_SIGNAL * unit[csf], nothing, spread))
+        for each in range(len(self.classes) * self.outliers):
+            spread = np.eye(channels) * _OUTLIER_SPREAD**2
+            rows.append(
+                (each, _OUTLIER_WEIGHT, classes[each], 0 * unit[0], pure.means[each], spread)
+            )
+
+        def column(index: int, *shape: int) -> np.ndarray:
+            return np.array([row[index] for row in rows]).reshape(-1, *shape)
+
+        estimator = PartialVolume(
+            base, column(3, count), column(4, channels), column(5, channels, channels), shared
+        )
+        total = count + len(rows)
+        frame = Components.gaussians(
+            np.zeros((total, channels)),
+            np.zeros((total, channels, channels)),
+            np.concatenate([np.ones(count), column(1)]),
+            group=np.concatenate([np.arange(count), column(0).astype(int)]),
+            fractions=np.concatenate([classes, column(2, len(self.classes))]),
+        )
+        return estimator.expand(pure, frame), estimator
+
+
+def meeting_pairs(maps: np.ndarray, classes: np.ndarray) -> tuple[tuple[int, int, int], ...]:
+    """The pure components of different classes that meet, by their priors (component, point)."""
+    pairs = []
+    for a, b in combinations(range(len(maps)), 2):
+        overlap = np.mean(maps[a] * maps[b] * (maps[a] + maps[b]) ** 2)
+        if classes[a] != classes[b] and overlap > _RARE_BORDER:
+            pairs.append((a, b, _MANY_STEPS if overlap > _COMMON_BORDER else _FEW_STEPS))
+    return tuple(pairs)
+
+
+def chain_of_pairs(order: np.ndarray) -> tuple[tuple[int, int, int], ...]:
+    """With no atlas: each class meets the next in `order`."""
+    return tuple((a, b, _MANY_STEPS) for a, b in pairwise(order.tolist()))
+
+
+def _border(maps: np.ndarray, a: int, b: int) -> np.ndarray:
+    """High where both are likely, and no third is."""
+    both = maps[a] + maps[b]
+    return np.sqrt(maps[a] * maps[b]) * both
