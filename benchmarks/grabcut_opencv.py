@@ -1,10 +1,11 @@
 """GrabCut beside OpenCV's, for overlap and CPU time.
 
-    python benchmarks/grabcut_opencv.py FOLDER [--box NAME X0,Y0,X1,Y1 ...]
+    python benchmarks/grabcut_opencv.py [FOLDER] [--box NAME X0,Y0,X1,Y1 ...] [--quick]
 
 Photographs come with no true outline, so part of each picture in FOLDER is pasted, in a known
 shape, on the next. Each --box adds a real object of picture NAME, where only the two programs'
-agreement can be measured. Both get the same box and at most five iterations.
+agreement can be measured. Both get the same box and at most five iterations, on one thread.
+With no FOLDER, the pictures are scikit-learn's two samples.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 from paper import pictures_in
+from sklearn.datasets import load_sample_image
 
 from mrseg.cuts.grabcut import grabcut
 from mrseg.threads import limit_threads
@@ -65,23 +67,27 @@ def compare(name, rgb, box, truth=None):
 
 
 def show(name, row):
-    print(name, *(f"{figure:.3f}" for figure in row), f"{row[-1] / row[-2]:.1f}", sep="\t")
+    cells = ["" if np.isnan(figure) else f"{figure:.3f}" for figure in row]
+    print(f"| {name}", *cells, f"{row[-1] / row[-2]:.1f} |", sep=" | ")
 
 
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--box", nargs=2, action="append", default=[], metavar=("NAME", "CORNERS"))
     parser.add_argument("--pastes", type=int, default=5, help="for each picture (default 5)")
+    parser.add_argument("--quick", dest="pastes", action="store_const", const=1, help="one paste")
     args = parser.parse_args()
-    pictures = pictures_in(args.folder)
+    samples = {name: load_sample_image(name) for name in ("china.jpg", "flower.jpg")}
+    pictures = pictures_in(args.folder) if args.folder else samples
     names, rng = list(pictures), np.random.default_rng(0)
     ours(rng.random((20, 20, 3)), np.s_[5:15, 5:15])  # loads the compiled kernels
 
     cv2.setNumThreads(1)
-    print("case\tDice mrseg\tDice OpenCV\tagreement\tmrseg s\tOpenCV s\tratio")
+    print("| Case | Dice, mrseg | Dice, OpenCV | Agreement | mrseg, s | OpenCV, s | Ratio |")
+    print("|---" * 7 + "|")
     rows = []
     with limit_threads(1):
         for front, back in zip(names, names[1:] + names[:1], strict=True):

@@ -4,7 +4,7 @@
 
 Writes runs.tsv (every fit), bic.tsv and curves.png (BIC against the number of components, and the
 bound against the iteration), and prints each method's mean and standard deviation over the runs.
-The paper changes the estimator and the start together; two more methods here tell those apart.
+The paper changes the estimator and the start together; the other methods here tell those apart.
 """
 
 import argparse
@@ -23,6 +23,7 @@ METHODS = {
     "VEM, dual-EM start": {"model": "vb", "init": "dual-em"},
     "EM, dual-EM start": {"model": "em", "init": "dual-em"},
     "VEM, random start": {"model": "vb", "init": "random"},
+    "VEM, k-means start": {"model": "vb", "init": "kmeans"},
 }
 MEASURES = {"log_likelihood": ".3f", "psnr_db": ".2f", "iterations": ".0f"}
 

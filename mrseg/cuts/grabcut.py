@@ -13,7 +13,7 @@ from mrseg.cuts.graph import lattice_graph
 from mrseg.errors import InputError, OptionError
 from mrseg.mixture.components import Components
 from mrseg.mixture.em import fit
-from mrseg.mixture.estimators import MaximumLikelihood, point_estimate
+from mrseg.mixture.estimators import make_estimator, point_estimate
 from mrseg.mixture.initialize import START_POINTS, kmeans, subsample, variance_floor
 from mrseg.mixture.selection import log_evidence
 from mrseg.mixture.units import Units
@@ -156,7 +156,8 @@ class _Side:
         members = subsample(np.flatnonzero(mask)[None], START_POINTS, rng)[0]
         sample = self.values.take(members, axis=1)
         start = self.components or kmeans(sample, self.count, rng, self.floor, restarts=1)
-        estimator = MaximumLikelihood(self.floor)
+        # A stroke of seeds may give a component three points, which maximum likelihood overfits.
+        estimator = make_estimator("map", sample, self.floor)
         self.components = fit(sample, start, estimator, tolerance=1e-3).components
         return point_estimate(self.components)
 
