@@ -107,7 +107,7 @@ class _Stage(SimpleInterface):
     _version = __version__
 
     def _options(self) -> Options:
-        values = self.inputs.trait_get(*_SETTINGS)
+        values = {name: getattr(self.inputs, name) for name in _SETTINGS}
         return Options(**{name: value for name, value in values.items() if isdefined(value)})
 
     def _scans(self) -> list[Scan]:

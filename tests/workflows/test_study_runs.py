@@ -1,6 +1,7 @@
 """`mrseg run` itself, with real workers, on tiny brains that need no atlas."""
 
 import csv
+import glob
 import json
 import os
 import shutil
@@ -27,9 +28,14 @@ def words(root, level="participant", *extra):
     return ["run", str(root / "study"), str(root / "out"), level, *extra]
 
 
+def find(root, pattern):
+    """Unlike `Path.glob`, this allows folders to vanish as it looks."""
+    return [root / "out" / name for name in glob.glob(pattern, root_dir=root / "out")]  # noqa: PTH207
+
+
 def segmented(root):
     """When each scan's results were written."""
-    sidecars = (root / "out").rglob("[!.]*/*_dseg.json")
+    sidecars = find(root, "sub-*/anat/*_dseg.json")
     return {path.name[:-10]: path.stat().st_mtime_ns for path in sidecars}
 
 
@@ -58,7 +64,7 @@ def until(condition):
     deadline = time.monotonic() + 300
     while not (found := condition()):
         assert time.monotonic() < deadline
-        time.sleep(0.005)
+        time.sleep(0.01)
     return found
 
 
@@ -177,7 +183,7 @@ def test_a_killed_worker_neither_stops_nor_hangs_the_rest(plant, brain_files, tm
         os.kill(worker, signal.SIGKILL)
 
     kill_next()  # a
-    until(lambda: list(tmp_path.glob("out/sub-b/anat/.*work*")))
+    until(lambda: find(tmp_path, "sub-b/anat/.*work*"))
     kill_next()  # b, with scratch files on disk
     until(lambda: segmented(tmp_path))  # c, whose worker then retires
     victims.update(processes(run, b"spawn_main"))
@@ -194,7 +200,7 @@ def test_ctrl_c_leaves_no_process_and_no_half_result(plant, brain_files, tmp_pat
     labels = "abcdefghijklmnopqrstuvwxyz"
     plant(*map(scan, labels), like=brain_files[0])
     run = launch(tmp_path, "--nprocs", "1")
-    until(lambda: list(tmp_path.glob("out/sub-[b-z]/anat/.*_dseg.json.partial*")))
+    until(lambda: find(tmp_path, "sub-[b-z]/anat/.*_dseg.json.partial*"))
     os.killpg(run.pid, signal.SIGINT)
     said = run.communicate(timeout=300)[1]
     assert (run.returncode, said.splitlines()[-1]) == (130, "mrseg: interrupted")
@@ -227,6 +233,7 @@ def scheduler(tmp_path, monkeypatch):
             case $script in *sub_b*) echo oom-kill event;; *) sh "$script";; esac > "$log" 2>&1
             echo Submitted batch job $number""",
         "squeue": "",
+        "scancel": "",  # so that a real one is never reached
     }
     (tmp_path / "bin").mkdir()
     for name, text in scripts.items():

@@ -156,7 +156,11 @@ class _Batch:
         """Cancel whatever the scheduler still has, and clear up after it."""
         if self._queued:
             return
-        numbers = list(self._submitted())
+        numbers = [
+            number
+            for number, folder in self._submitted().items()
+            if Path(folder).name in self.unfinished
+        ]
         command = _CANCEL_COMMANDS.get(type(self._runner).__name__)
         if numbers and command:
             with suppress(OSError, RuntimeError):
