@@ -204,15 +204,42 @@ def shrink(volume: Volume, spacing_mm: float, sigma_mm: float | None = None) -> 
     if abs(data.strides[-1]) > abs(data.strides[-3]):  # in Fortran order: avoid transposing it
         flipped = Volume(data.swapaxes(-1, -3), volume.affine[:, [2, 1, 0, 3]])
         small = shrink(flipped, spacing_mm, sigma_mm)
-        return Volume(small.data.swapaxes(-1, -3).copy(), small.affine[:, [2, 1, 0, 3]])
+        return Volume(small.data.swapaxes(-1, -3), small.affine[:, [2, 1, 0, 3]])
     sigma_mm = 0.45 * spacing_mm if sigma_mm is None else sigma_mm
-    to_parent, weights = np.eye(4), []
-    for axis, (size, mm) in enumerate(zip(volume.grid.shape, volume.grid.spacing, strict=True)):
+    weights = []
+    for size, mm in zip(volume.grid.shape, volume.grid.spacing, strict=True):
         count = int(np.clip(round(size * mm / spacing_mm + 1e-3), 1, size))
         step = size / count
-        to_parent[axis, [axis, 3]] = step, (step - 1) / 2
         # A voxel is an average over its own width already.
         sigma = np.sqrt(max((sigma_mm / mm) ** 2 - 1 / 12, 0))
         weights.append(_gaussian_weights((np.arange(count) + 0.5) * step - 0.5, size, sigma))
     small_data = _filter_axes(data.astype(np.float32, copy=False), weights)
-    return Volume(small_data, volume.affine @ to_parent)
+    return Volume(small_data, regridded(volume.grid, small_data.shape[-3:]).affine)
+
+
+def stretch(data: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The same field of view in another `shape`, by linear interpolation along each axis."""
+    if data.shape[-3:] == shape:
+        return data
+    weights = []
+    for size, count in zip(data.shape[-3:], shape, strict=True):
+        centres = np.clip((np.arange(count) + 0.5) * size / count - 0.5, 0, size - 1)
+        distances = np.abs(centres[:, None] - np.arange(size))
+        weights.append(np.maximum(1 - distances, 0).astype(np.float32))
+    return _filter_axes(data.astype(np.float32, copy=False), weights)
+
+
+def nearest(data: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The same field of view in another shape, with no interpolation."""
+    for axis in (2, 1, 0):
+        size, count = data.shape[axis], shape[axis]
+        data = data.take((2 * np.arange(count) + 1) * size // (2 * count), axis)
+    return data
+
+
+def regridded(grid: Grid, shape: tuple[int, ...]) -> Grid:
+    """The grid that covers the same field of view in another `shape`."""
+    steps = np.divide(grid.shape, shape)
+    to_parent = np.diag([*steps, 1.0])
+    to_parent[:3, 3] = (steps - 1) / 2
+    return Grid(shape, grid.affine @ to_parent)

@@ -26,6 +26,8 @@ CAUDATE = (((12, 13, 5), (9, 12, 16), 0), ((15, -3, 19), (6, 20, 8), 8))
 PALLIDUM = ((19.5, -3.5, -1.5), (4.5, 12, 6), 32)
 # The pons and the medulla, which anatomical labellings count as white matter.
 BRAINSTEM = (((0, -27, -33), (16, 13, 15), 0), ((0, -40, -55), (10, 11, 22), 0))
+# The eye and its fat, which in some contrasts look like brain or CSF, behind a very thin bone.
+ORBIT = ((32, 52, -33), (20, 27, 21), -20)
 
 
 def read_wheel(wheel: Path) -> tuple[Images, np.ndarray]:
@@ -62,12 +64,16 @@ def intracranial(images: Images) -> np.ndarray:
     near = ndimage.binary_dilation(brain, iterations=3)
     cisterns = ndimage.binary_propagation(brain, mask=brain | (near & (images["T2w"] > 0.7)))
     distance = np.minimum(signed_distance(brain) - 2, signed_distance(cisterns))
-    return special.expit(-distance / 0.6)
+    # At the base of the skull there is less CSF than that, and the T2 template is dark with bone.
+    fluid = np.maximum(special.expit((images["T2w"] - 0.28) / 0.04), signed_distance(brain) < -4)
+    room = np.minimum(images["gm"] + images["wm"] + fluid, 1)
+    return np.minimum(special.expit(-distance / 0.6), room)
 
 
 def tissues(images: Images, inside: np.ndarray, world: np.ndarray) -> tuple[Images, np.ndarray]:
     """The three priors, and the part of GM that is deep."""
     excess = np.maximum(images["gm"] + images["wm"] + images["csf"], 1)
+    excess = np.maximum(excess, (images["gm"] + images["wm"]) / (inside + 1e-9))
     gm, wm = images["gm"] / excess, images["wm"] / excess
     parenchyma = gm + wm
     # The source maps were classified by intensity, so pale nuclei are partly WM in them.
@@ -78,17 +84,17 @@ def tissues(images: Images, inside: np.ndarray, world: np.ndarray) -> tuple[Imag
     )
     gm = gm + 0.95 * deep * wm
     gm *= 1 - 0.7 * np.max([ellipsoid(world, *shape) for shape in BRAINSTEM], axis=0)
-    priors = {"GM": gm, "WM": parenchyma - gm, "CSF": 1 - parenchyma}
-    return {name: prior * inside for name, prior in priors.items()}, deep * gm * inside
+    priors = {"GM": gm, "WM": parenchyma - gm, "CSF": inside - parenchyma}
+    return priors, deep * gm
 
 
 def surroundings(images: Images, inside: np.ndarray) -> Images:
     """Share what lies outside the skull's cavity between bone, soft tissue and air."""
     signal = np.maximum(images["T1w"], images["T2w"])
     distance = signed_distance(inside > 0.5)
-    soft = np.clip((signal - 0.12) / 0.45, 0.02, 0.95)
     # What is dark is bone beside the brain, and air farther out.
     bone = special.expit((9 - distance) / 1.5)
+    soft = np.clip((signal - 0.12 - 0.1 * bone) / 0.45, 0.02, 0.95)
     shares = {"skull": (1 - soft) * bone, "scalp": soft, "air": (1 - soft) * (1 - bone)}
     return {name: share * (1 - inside) for name, share in shares.items()}
 
@@ -108,10 +114,12 @@ def build(wheel: Path, folder: Path) -> None:
     world = np.tensordot(affine[:3, :3], voxels, 1) + affine[:3, 3, None, None, None]
     inside = intracranial(images)
     priors, deep = tissues(images, inside, world)
+    outside = surroundings(images, inside)
+    orbits = outside["scalp"] * ellipsoid(world, *ORBIT)
     groups = {
         "templates": {name: images[name] for name in ("T1w", "T2w")},
         "classes": priors,
-        "regions": {"deepGM": deep, **surroundings(images, inside)},
+        "regions": {"deepGM": deep, **outside, "orbits": orbits},
     }
     folder.mkdir(parents=True, exist_ok=True)
     manifest: dict[str, object] = {"space": SPACE}

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
+from mrseg.air import quieted
 from mrseg.atlas import Atlas, AtlasTransform
 from mrseg.maps import Brain, Registration
 from mrseg.masking.edges import find_edges
-from mrseg.masking.head import fit_head, layers_of
-from mrseg.resample import resample, shrink
-from mrseg.volume import Box, Grid, Scan, Volume
+from mrseg.masking.head import Head, Layers, cavity_box, fit_head
+from mrseg.masking.morphology import filled
+from mrseg.resample import regridded, shrink, stretch
+from mrseg.volume import Box, Grid, Scan, Volume, bounding_box
+
+_LOOSE = 0.035  # with this share of non-brain left in it, a stripped brain is stripped again
+_BLACK = 0.2  # CSF this dark, against GM and WM, has voxels of exactly 0
 
 
 def find_brain(
@@ -21,25 +27,68 @@ def find_brain(
     mask: np.ndarray | None = None,
     lesion: np.ndarray | None = None,
 ) -> Brain:
+    """The voxels to classify, and the atlas's transform refined non-linearly.
+
+    A given `mask` is kept as it is. A `lesion` has no say in any fit, and is part of the result.
+    """
     affine = registration.transform
-    if mask is None and (registration.stripped or atlas is None):
-        mask = scan.data > 0
     if atlas is None or affine is None:
-        return Brain(mask, None, None)
-    if mask is not None:
-        head = fit_head(scan, Volume(mask, scan.affine), atlas, affine, closed=True)
-        return Brain(mask, None, head.transform)
-    box = _box_around(layers_of(atlas).maps.grid, scan.grid, affine)
-    part = scan.crop(box)
-    image = _working_image(part)
-    head = fit_head(image, None, atlas, affine, closed=False)
-    found = np.zeros((2, *scan.grid.shape), bool)
-    for whole, region in zip(found, find_edges(image, head, atlas, None), strict=True):
-        whole[box] = resample(Volume(region, image.affine), part.grid) > 0.5
+        brain = Brain(scan.data > 0 if mask is None else mask, None, None)
+    elif mask is not None:
+        brain = Brain(mask, None, _fit_closed(scan, atlas, affine, mask, lesion).transform)
+    elif registration.stripped:
+        brain = _in_stripped(scan, atlas, affine, lesion)
+    else:
+        brain = _in_head(scan, atlas, affine, lesion)
+    return brain if lesion is None else replace(brain, mask=brain.mask | lesion)
+
+
+def _fit_closed(
+    scan: Scan, atlas: Atlas, affine: AtlasTransform, mask: np.ndarray, lesion: np.ndarray | None
+) -> Head:
+    box = bounding_box(mask, 2)
+    usable = mask[box].astype(np.float32)
+    if lesion is not None:
+        usable[lesion[box]] = -1
+    image = scan.crop(box)
+    layers = Layers(atlas, closed=True)
+    return fit_head(image, Volume(usable, image.affine), layers, affine)
+
+
+def _in_stripped(
+    scan: Scan, atlas: Atlas, affine: AtlasTransform, lesion: np.ndarray | None
+) -> Brain:
+    mask = scan.data > 0
+    head = _fit_closed(scan, atlas, affine, mask, lesion)
+    if head.levels.min() < _BLACK:
+        box = bounding_box(mask)
+        mask[box] = filled(mask[box])
+    if head.stray > _LOOSE:
+        brain = _in_head(scan, atlas, affine, lesion)
+        assert brain.envelope is not None
+        return Brain(brain.mask & mask, brain.envelope & mask, brain.transform)
+    return Brain(mask, None, head.transform)
+
+
+def _in_head(scan: Scan, atlas: Atlas, affine: AtlasTransform, lesion: np.ndarray | None) -> Brain:
+    box = _box_around(atlas.grid.crop(cavity_box(atlas)), scan.grid, affine)
+    part = quieted(scan).crop(box)
+    # Scans are in Fortran order, so their transposes are what is fast to work on.
+    image = _working_image(Volume(part.data.T, part.affine[:, [2, 1, 0, 3]]))
+    hurt = usable = None
+    if lesion is not None:
+        hurt = stretch(lesion[box].T, image.grid.shape) > 0.5
+        usable = Volume(np.where(hurt, np.float32(-1), np.float32(1)), image.affine)
+    layers = Layers(atlas, closed=False)
+    head = fit_head(image, usable, layers, affine)
+    found = [np.zeros(scan.grid.shape, bool, order="F") for _ in range(2)]
+    for whole, region in zip(found, find_edges(image, head, layers, hurt), strict=True):
+        whole[box] = stretch(region, part.grid.shape[::-1]).T > 0.5
     return Brain(found[0], found[1], head.transform)
 
 
 def _box_around(region: Grid, grid: Grid, affine: AtlasTransform) -> Box:
+    """The part of the scan's grid that holds a region of the atlas."""
     corners = np.array(list(product(*((0, size - 1) for size in region.shape), [1])))
     voxels = (corners @ (np.linalg.inv(affine.affine @ grid.affine) @ region.affine).T)[:, :3]
     low = np.clip(np.floor(voxels.min(axis=0)), 0, np.array(grid.shape) - 2).astype(int)
@@ -48,13 +97,9 @@ def _box_around(region: Grid, grid: Grid, affine: AtlasTransform) -> Box:
 
 
 def _working_image(part: Volume) -> Volume:
+    """The scan, lightly smoothed, in cubic voxels of 1 mm unless all of its own are larger."""
     spacing = max(1.0, 0.7 * float(part.grid.spacing.min()))
     small = shrink(part, spacing, 0.65)
     shape = np.maximum(np.rint(small.grid.shape * small.grid.spacing / spacing), 2).astype(int)
-    if tuple(shape) == small.grid.shape:
-        return small
-    steps = small.grid.shape / shape
-    to_parent = np.diag([*steps, 1])
-    to_parent[:3, 3] = (steps - 1) / 2
-    grid = Grid(tuple(shape.tolist()), small.affine @ to_parent)
-    return Volume(resample(small, grid), grid.affine)
+    grid = regridded(small.grid, tuple(shape.tolist()))
+    return Volume(stretch(small.data, grid.shape), grid.affine)

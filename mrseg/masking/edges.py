@@ -1,51 +1,123 @@
-"""The two edges of a head's brain, at about 1 mm: the inner skull, and the surface of the cortex."""
+"""The two edges of a head's brain, at about 1 mm: the cortex's surface, and the inner skull."""
 
 from __future__ import annotations
 
-import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
-from mrseg.atlas import Atlas
-from mrseg.masking.flood import filled, flood
-from mrseg.masking.head import Head, layers_of
-from mrseg.resample import resample, shrink, smooth
+from mrseg.masking.head import Head, Layers
+from mrseg.masking.morphology import dilated, filled, flood, neighbour_sums
+from mrseg.resample import nearest, regridded, resample, smooth, stretch
+from mrseg.threads import parallel_map
 from mrseg.volume import Grid, Volume
 
-P = dict(core=0.75, es=1.2, reach=0.03, rs=1.5, rise=0.03, hull=0.25, icv=0.5, lo=0.65)
-DEBUG = {}
+_SHADES = 256  # intensities become bytes, so that each function of them is a table
+_LEAST_SOLID = 0.18  # of the prior of GM and WM: no core below it
+_REACH_MM = 4.0  # how far the envelope may run downhill from the core
+_RISE = 2  # percent of likeness: the step up that noise may cause on the way
+_MOST_EVIDENCE = 2.0  # log odds; against the prior's, it moves the inner skull by about 5 mm
+_RIM = 0.3  # log odds: the template shows too little outer CSF, as averaging mixes it with bone
 
 
-def _knots(head: Head, atlas: Atlas) -> list[float]:
-    """The intensities at which likeness to GM or WM starts, is whole, starts to fall, and ends."""
-    means = head.components.means[: len(atlas.classes), 0]
-    solid = means[layers_of(atlas).solid]
-    darkest, brightest = solid.min(), solid.max()
-    fluid = means[atlas.classes.index("CSF")] if "CSF" in atlas.classes else darkest
-    low = [fluid, darkest] if fluid < 0.8 * darkest else [0.3 * darkest, 0.8 * darkest]
-    high = [brightest, fluid] if fluid > 1.25 * brightest else [1.2 * brightest, 1.6 * brightest]
-    return [*low, *high]
+@dataclass(frozen=True, eq=False)
+class _Expected:
+    """What the warped atlas expects, on a 2 mm grid with the image's field of view."""
+
+    grid: Grid
+    depth: np.ndarray  # 0.5 at the inner skull, 0.9 about 6 mm inside it
+    solid: np.ndarray  # the prior of everything but CSF
+
+    @classmethod
+    def of(cls, grid: Grid, head: Head, layers: Layers) -> _Expected:
+        sizes = np.minimum(grid.shape, (grid.shape * grid.spacing / 2 + 1.01).astype(int))
+        coarse = regridded(grid, tuple(sizes.tolist()))
+        maps, per_mm = layers.maps.data, 1 / layers.maps.grid.spacing
+        depth = smooth(maps[: layers.classes].sum(axis=0), 5 * per_mm)
+        both = np.stack([depth, smooth(maps[layers.solid].sum(axis=0), 1.6 * per_mm)])
+        if layers.orbits:
+            both *= np.maximum(1 - 2.5 * smooth(maps[-1], 2 * per_mm), 0)
+        depth, solid = resample(Volume(both, layers.maps.affine), coarse, head.transform)
+        return cls(coarse, np.minimum(depth, 1), solid)
+
+
+def _likeness(head: Head, layers: Layers, values: np.ndarray) -> np.ndarray:
+    """1 from GM to WM, falling to 0 at CSF on its side, and at bone or fat on the other."""
+    darkest, brightest = np.quantile(head.levels[layers.solid], [0, 1])
+    low, high = head.levels.min(), head.levels.max()
+    rising = [low, darkest] if low < 0.8 * darkest else [0.3 * darkest, 0.8 * darkest]
+    falling = [brightest, high] if high > 1.25 * brightest else [1.2 * brightest, 1.6 * brightest]
+    return np.interp(values, [*rising, *falling], [0, 1, 1, 0])
+
+
+def _fluid_odds(head: Head, layers: Layers, values: np.ndarray) -> np.ndarray:
+    """The log odds of CSF against what lies beside the skull's cavity, by intensity alone."""
+    fluids = np.delete(head.levels, layers.solid)
+    if not len(fluids):
+        return np.zeros(len(values), np.float32)
+    mixture = head.components
+    spread = np.sqrt(mixture.covariances[:, 0])
+    densities = np.exp(mixture.log_weights[:, None] - ((values - mixture.means) / spread) ** 2 / 2)
+    # The first two surroundings are bone and soft tissue.
+    shares = np.select([mixture.group == layers.classes + k for k in (0, 1)], [0.7, 0.3])
+    outside = shares @ (densities / spread) / shares[np.unique(mixture.group, True)[1]].sum()
+    width = 0.05 + 0.1 * fluids[0]
+    gap = np.minimum(values - fluids[0], 0 if fluids[0] > 1 else np.inf)  # bright CSF varies much
+    inside = np.exp(-((gap / width) ** 2) / 2) / width
+    odds = np.log((inside + 1e-3) / (outside + 1e-3))
+    return np.clip(odds, -_MOST_EVIDENCE, _MOST_EVIDENCE).astype(np.float32)
+
+
+def _envelope(likeness: np.ndarray, expected: _Expected, voxel_mm: float) -> np.ndarray:
+    """A thick core of tissue joined to the deep brain, and the slopes that fall away from it.
+
+    Dura and vessels are too thin to be core, and lie across a dark valley from the cortex.
+    """
+    shape, depth, solid = likeness.shape, expected.depth, expected.solid
+    belief = np.minimum(solid, depth)
+    # The less the atlas expects tissue, the more it must look like tissue, and the thicker be.
+    least = np.where(solid > _LEAST_SOLID, np.interp(belief, [0.4, 0.9], [90, 72]), 255)
+    tissue = likeness > nearest(least.astype(np.uint8), shape)
+    passes = 2 if voxel_mm < 1.2 else 1
+    needed = (27**passes * np.clip(1.15 - 0.5 * belief, 0, 1)).astype(np.uint16)
+    core = neighbour_sums(tissue.astype(np.uint16), passes) > nearest(needed, shape)
+    core = flood(core & nearest((depth > 0.95) & (solid > 0.9), shape), core)
+    slopes = flood(core, dilated(core, max(round(_REACH_MM / voxel_mm), 1)), likeness, _RISE)
+    return slopes | nearest((depth > 0.9) & (solid > 0.3), shape)
+
+
+def _cavity(odds: np.ndarray, brain: np.ndarray, expected: _Expected) -> np.ndarray:
+    """The brain, and the smooth, solid region around it where CSF is likelier than not."""
+    depth = expected.depth
+    odds = np.where(nearest(brain, depth.shape), np.float32(_MOST_EVIDENCE), odds)
+    score = smooth(odds, 1.3 / expected.grid.spacing)
+    score += np.log((depth + 1e-3) / (1.001 - depth)) + _RIM
+    inside = filled(flood(depth > 0.9, score > 0))
+    return brain | (stretch(np.where(inside, np.abs(score), -np.abs(score)), brain.shape) > 0)
 
 
 def find_edges(
-    image: Volume, head: Head, atlas: Atlas, lesion: np.ndarray | None
+    image: Volume, head: Head, layers: Layers, lesion: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    layers, grid = layers_of(atlas), image.grid
-    mm = 1 / grid.spacing
-    maps = layers.maps
-    inside = smooth(maps.data[: layers.classes].sum(axis=0), 1.0)
-    solid = smooth(maps.data[layers.solid].sum(axis=0), 0.5)
-    coarse = Grid(tuple(n // 2 + 1 for n in grid.shape), grid.affine @ np.diag([2, 2, 2, 1.0]))
-    w = resample(Volume(np.stack([inside, solid]), maps.affine), coarse, head.transform, fill=None)
-    w = np.concatenate([w, resample(head.gain, coarse, fill=None)[None]])
-    inside, solid, gain = resample(Volume(w, coarse.affine), grid)
-    values = image.data * gain
-    a, b, c, d = map(float, _knots(head, atlas))
-    likeness = np.minimum(np.minimum((values - a) / (b - a), (d - values) / (d - c)), 1)
-    tissue = (likeness > P["lo"]) & (solid > P["hull"])
-    core = smooth(tissue, P["es"] * mm) > P["core"]
-    core = flood(core & (inside > 0.99) & (solid > 0.9), core)
-    near = smooth(core, P["rs"] * mm) > P["reach"]
-    envelope = flood(core, near, likeness, P["rise"])
-    mask = filled((inside > P["icv"]) | (envelope & (likeness > 0.5)))
-    DEBUG.update(locals())
+    """The skull's cavity, and the part of it that may hold GM or WM, on the image's grid."""
+    grid = image.grid
+    step = 1.7 * max(float(head.levels.max()), 1) / _SHADES
+    intensities = (np.arange(_SHADES) + 0.5) * step
+
+    def shade() -> tuple[np.ndarray, np.ndarray]:
+        sparse = regridded(grid, tuple(size // 4 + 1 for size in grid.shape))
+        values = stretch(resample(head.gain, sparse, fill=None) / step, grid.shape)
+        values *= image.data
+        shades = np.minimum(values, _SHADES - 1, out=values).astype(np.uint8)
+        return shades, np.rint(100 * _likeness(head, layers, intensities)).astype(np.uint8)[shades]
+
+    jobs: list[Callable[[], Any]] = [shade, lambda: _Expected.of(grid, head, layers)]
+    (shades, likeness), expected = parallel_map(lambda job: job(), jobs)
+    if lesion is not None:
+        likeness[lesion] = 100  # so that the cortex beyond it stays joined to the brain
+    envelope = _envelope(likeness, expected, float(grid.spacing.mean()))
+    odds = _fluid_odds(head, layers, intensities)[nearest(shades, expected.grid.shape)]
+    mask = _cavity(odds, envelope & (likeness > 30), expected)
     return mask, envelope & mask

@@ -20,14 +20,16 @@ from mrseg.mixture.em import fit
 from mrseg.mixture.estimators import MaximumLikelihood
 from mrseg.mixture.prior import SpatialPrior
 from mrseg.mixture.sweep import class_shares
-from mrseg.resample import resample, sample, shrink, smooth
-from mrseg.volume import Grid, Volume, bounding_box
+from mrseg.resample import resample, shrink, smooth
+from mrseg.volume import Box, Volume, bounding_box
 
-# Grid spacing and the warp's reach in mm, then rounds of fitting, and warp steps after each.
-_LEVELS = ((4.5, 9.0, 2, 4), (3.0, 6.0, 2, 3))
+# Each round refits the mixture and then steps the warp: (grid spacing, the warp's reach), in mm.
+_ROUNDS = ((4.5, 9.0), (4.5, 9.0), (3.2, 6.0))
+_STEPS = 3
 _SURROUNDINGS = {"skull": 2, "scalp": 3, "air": 1}  # Gaussians for each
 _BIAS_DEGREE = 3
 _SAMPLE = 12_000
+_BRIGHTEST = 6.0  # times GM and WM: a few brilliant voxels must not claim a Gaussian
 _DOUBT = 0.06  # the share of each prior that is spread over the other classes
 
 
@@ -38,39 +40,45 @@ class Head:
     transform: AtlasTransform
     gain: Volume  # the scan times this has no bias, and the units of `components`
     components: Components  # their groups are the atlas's classes, then its surroundings
-    stray: float  # the share of the fitted voxels that is not brain
+    levels: np.ndarray  # (class,): the intensity of a voxel of one class only
+    stray: float  # the share of the fitted voxels that lies well beyond the skull's cavity
 
 
 class Layers:
     """The atlas's classes and their surroundings, which sum to 1, around the skull's cavity."""
 
-    def __init__(self, atlas: Atlas) -> None:
-        inside = atlas.priors.sum(axis=0)
-        if set(_SURROUNDINGS) <= set(atlas.regions):
-            outside = [atlas.regions[name] for name in _SURROUNDINGS]
-            self.gaussians = list(_SURROUNDINGS.values())
-        else:
-            outside, self.gaussians = [1 - inside], [4]
+    def __init__(self, atlas: Atlas, closed: bool) -> None:
+        self.closed = closed  # the brain has been cut out already, by stripping or by a mask
         self.classes = len(atlas.classes)
         self.solid = [index for index, name in enumerate(atlas.classes) if name != "CSF"]
-        box = bounding_box(inside > 0.5, int(14 / atlas.grid.spacing.min()))
-        whole = Volume(np.stack([*atlas.priors, *outside]), atlas.grid.affine)
-        self.maps = shrink(whole.crop(box), 2.0, 1.2)
-        self.levels = [shrink(self.maps, spacing) for spacing, *_ in _LEVELS]
+        box = cavity_box(atlas)
+        priors = Volume(atlas.priors, atlas.grid.affine).crop(box)
+        if not closed and set(_SURROUNDINGS) <= set(atlas.regions):
+            outside = [atlas.regions[name][box] for name in _SURROUNDINGS]
+            self.gaussians = list(_SURROUNDINGS.values())
+        else:
+            outside, self.gaussians = [1 - priors.data.sum(axis=0)], [4]
+        self.orbits = len(outside) > 1 and "orbits" in atlas.regions
+        if self.orbits:  # they are part of the scalp's map, and come last
+            orbits = atlas.regions["orbits"][box]
+            outside = [outside[0], np.maximum(outside[1] - orbits, 0), outside[2], orbits]
+            self.gaussians.append(3)
+        self.maps = Volume(np.stack([*priors.data, *outside]), priors.affine)
 
 
 @lru_cache(maxsize=2)
-def layers_of(atlas: Atlas) -> Layers:
-    return Layers(atlas)
+def cavity_box(atlas: Atlas) -> Box:
+    """The part of the atlas's grid that holds the brain, with room for it to be larger."""
+    inside = atlas.priors.sum(axis=0)
+    return bounding_box(inside > 0.5 * inside.max(), int(12 / atlas.grid.spacing.min()))
 
 
 class _Level:
     """The scan's voxels near the brain, on one coarse grid."""
 
-    def __init__(
-        self, image: Volume, usable: Volume | None, maps: Volume, layers: Layers, closed: bool
-    ) -> None:
-        self.grid, self.layers, self.closed = maps.grid, layers, closed
+    def __init__(self, image: Volume, usable: Volume | None, layers: Layers, mm: float) -> None:
+        self.maps = maps = shrink(layers.maps, mm)
+        self.grid, self.layers = maps.grid, layers
         values = resample(image, self.grid, fill=np.nan)
         self.seen = ~np.isnan(values)
         near = smooth(maps.data[: layers.classes].sum(axis=0), 8 / self.grid.spacing) > 0.1
@@ -92,14 +100,18 @@ class _Level:
             part += _DOUBT * (part.mean(axis=0) - part)
         return priors + 1e-3
 
+    def stray(self, priors: np.ndarray) -> float:
+        depth = smooth(priors[: self.layers.classes].sum(axis=0), 3 / self.grid.spacing)
+        return float(np.mean(depth.take(self.points) < 0.2))
+
     def posteriors(self, priors: np.ndarray, shares: np.ndarray) -> tuple[Volume, np.ndarray]:
         """The maps that the warp matches: the atlas's, and the scan's."""
         classes = self.layers.classes
-        found = np.where(self.seen & self.closed, 0, priors[:classes])
+        found = np.where(self.seen & self.layers.closed, 0, priors[:classes])
         found.reshape(classes, -1)[:, self.points] = shares[:classes]
         atlas, scan = (
             maps[self.layers.solid]
-            if self.closed  # stripping may or may not have left the outer CSF
+            if self.layers.closed  # stripping may or may not have left the outer CSF
             else np.concatenate([maps[self.layers.solid], maps[:classes].sum(0, keepdims=True)])
             for maps in (priors, found)
         )
@@ -128,12 +140,12 @@ def _start(values: np.ndarray, priors: np.ndarray, layers: Layers) -> Components
 class _Model:
     """The mixture and the field, carried from level to level."""
 
-    def __init__(self, level: _Level, priors: np.ndarray) -> None:
+    def __init__(self, level: _Level) -> None:
+        priors = level.doubted(level.maps.data)
         weights = priors[level.layers.solid].sum(axis=0) ** 2
         self.scale = max(float(np.average(level.values[0], weights=weights)), 1e-35)
         self.components = _start(level.values[0] / self.scale, priors, level.layers)
         self.coefficients: np.ndarray | None = None
-        self.offset = 0.0
 
     def refit(self, level: _Level, priors: np.ndarray) -> np.ndarray:
         """Returns the gain on the level's grid."""
@@ -147,7 +159,7 @@ class _Model:
             coefficients=self.coefficients,
         )
         self.components = fit(
-            np.minimum(level.values[:, level.some] / self.scale, 6),
+            np.minimum(level.values[:, level.some] / self.scale, _BRIGHTEST),
             self.components,
             MaximumLikelihood(0.03**2),
             prior=SpatialPrior(priors[:, level.some]),
@@ -160,37 +172,43 @@ class _Model:
         return np.exp(-np.clip(log_field, -1.5, 1.5)) / self.scale
 
 
-def fit_head(
-    image: Volume, usable: Volume | None, atlas: Atlas, affine: AtlasTransform, *, closed: bool
-) -> Head:
-    """`usable` is 1 where to fit, 0 outside a `closed` (stripped or masked) brain, -1 in a lesion."""
-    layers = layers_of(atlas)
+def _pure_levels(
+    values: np.ndarray, priors: np.ndarray, components: Components, layers: Layers
+) -> np.ndarray:
+    """The classes' means; but CSF is mostly thin, and so mixed with GM, so take its far end."""
+    levels = components.means[: layers.classes, 0].copy()
+    for fluid in set(range(layers.classes)) - set(layers.solid):
+        wettest = values[priors[fluid] >= np.quantile(priors[fluid], 0.97)]
+        ends = np.quantile(wettest, [0.25, 0.75])
+        levels[fluid] = ends[np.abs(ends - levels[layers.solid].mean()).argmax()]
+    return levels
+
+
+def fit_head(image: Volume, usable: Volume | None, layers: Layers, affine: AtlasTransform) -> Head:
+    """`usable` is 1 where to fit, 0 outside a closed brain and -1 in a lesion."""
     image = Volume(image.data, affine.affine @ image.affine)
     if usable is not None:
         usable = Volume(usable.data, affine.affine @ usable.affine)
+    levels = {mm: _Level(image, usable, layers, mm) for mm in dict(_ROUNDS)}
+    model = _Model(levels[_ROUNDS[0][0]])
     displacement = warp.no_displacement(layers.maps.grid)
-    model = None
-    for maps, (_, fluid_mm, rounds, steps) in zip(layers.levels, _LEVELS, strict=True):
-        level = _Level(image, usable, maps, layers, closed)
-        for step in range(rounds * steps):
-            warped = resample(
-                maps, level.grid, AtlasTransform(np.eye(4), 0, displacement), fill=None
-            )
+    for mm, reach_mm in _ROUNDS:
+        level = levels[mm]
+        for step in range(_STEPS):
+            so_far = AtlasTransform(np.eye(4), affine.similarity, displacement)
+            warped = resample(level.maps, level.grid, so_far, fill=None)
             priors = level.doubted(warped)
-            if step % steps == 0:
-                model = model or _Model(level, priors)
+            if step == 0:
                 gain = model.refit(level, priors)
-                values = np.minimum(level.values * gain.take(level.points), 6)
-            assert model is not None
+                values = np.minimum(level.values * gain.take(level.points), _BRIGHTEST)
             shares = class_shares(values, model.components, np.log(priors))
-            displacement = warp.stepped(displacement, *level.posteriors(warped, shares), fluid_mm)
-    assert model is not None
+            displacement = warp.stepped(displacement, *level.posteriors(warped, shares), reach_mm)
     to_scan = np.linalg.inv(affine.affine)
-    displacement = warp.unfolded(displacement)
-    in_scan = Volume(displacement.data, to_scan @ displacement.affine)
+    in_scan = Volume(warp.unfolded(displacement).data, to_scan @ displacement.affine)
     return Head(
         AtlasTransform(affine.affine, affine.similarity, in_scan),
         Volume(gain, to_scan @ level.grid.affine),
         model.components,
-        float(shares[layers.classes :].sum(axis=0).mean()),
+        _pure_levels(values[0], priors, model.components, layers),
+        level.stray(warped),
     )

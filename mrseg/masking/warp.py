@@ -10,6 +10,7 @@ from mrseg.volume import Grid, Volume
 _SPACING_MM = 6.0
 _LONGEST_STEP_MM = 2.5
 _ELASTIC_MM = 2.7  # the whole field is smoothed by this after each step
+_BOLDNESS = 2.0  # posteriors lean on the priors, so their difference understates the way to go
 _LEAST_JACOBIAN = 0.25
 
 
@@ -39,7 +40,7 @@ def stepped(
     firmness = np.einsum("acxyz,acxyz->xyz", slopes, slopes)
     terms = Volume(np.concatenate([pulls, firmness[None]]), priors.affine)
     *pulls, firmness = shrink(terms, _SPACING_MM, fluid_mm).data
-    in_voxels = 3 * np.stack(pulls) / (firmness + 0.15 * firmness.mean() + 1e-9)
+    in_voxels = _BOLDNESS * np.stack(pulls) / (firmness + 0.15 * firmness.mean() + 1e-9)
     step = np.tensordot(priors.affine[:3, :3].astype(np.float32), in_voxels, 1)
     step /= np.sqrt(1 + (step**2).sum(axis=0) / _LONGEST_STEP_MM**2)
     grid = displacement.grid

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mrseg.air import quieted
 from mrseg.atlas import Atlas, AtlasTransform
 from mrseg.maps import Registration
 from mrseg.registration.affine import CONVINCING, SPACING_MM, fit_atlas, reference_of
@@ -47,7 +48,7 @@ def _locate(
         return None, filled < 0.8 * scan.data.size and (
             filled * scan.grid.voxel_ml < _LARGEST_BRAIN_ML
         )
-    transform = fit_atlas(shrink(scan, SPACING_MM), atlas)
+    transform = fit_atlas(shrink(quieted(scan), SPACING_MM), atlas)
     if mask is not None and transform.similarity < CONVINCING:
         masked = fit_atlas(shrink(Volume(scan.data * mask, scan.affine), SPACING_MM), atlas)
         transform = max(transform, masked, key=lambda fit: fit.similarity)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from mrseg.air import quieted
 from mrseg.errors import InputError
 from mrseg.registration.affine import levelled
 from mrseg.resample import resample, shrink, smooth
@@ -41,7 +42,7 @@ def _largest_shift(pose: np.ndarray, image: Volume, region: np.ndarray) -> float
 
 def levels_of(scan: Volume) -> list[Volume]:
     """The scan at 6, 3.5 and 2 mm."""
-    fine = shrink(scan, 2.0)
+    fine = shrink(quieted(scan), 2.0)
     return [levelled(shrink(fine, 6.0)), levelled(shrink(fine, 3.5)), fine]
 
 
