@@ -21,7 +21,7 @@ _FEWEST_FOR_OUTLIERS = 8
 _LEAST_SPREAD = 0.02  # of the median: repeats of one head must not make outliers of one another
 _THUMBNAIL = re.compile(rb'<meta name="thumbnail" content="(data:image/jpeg;base64,[\w+/=]+)">')
 _HEAD_BYTES = 1 << 15
-_ATTENTION = {"doubtful": "#cf3a3a", "outlying": "#7a3fd0"}
+_ATTENTION = {"doubtful": "#c21f1f", "outlying": "#5b21b6"}
 
 
 def render(
@@ -49,7 +49,7 @@ def render(
         causes = page.table(["Scan", "Cause"], (page.row(*item) for item in failures.items()))
         parts.append(page.section("failures", "Failures", "These scans have no results.", causes))
     if rows:
-        parts += [_plots(rows, states), _scans(rows, states, oddities, reports, folder)]
+        parts += [_scans(rows, states, oddities, reports, folder), _plots(rows, states)]
     return page.document("study report", folder.resolve().name, parts)
 
 

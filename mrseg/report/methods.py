@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from mrseg.maps import Segmentation
 from mrseg.version import __version__
 
@@ -38,7 +40,12 @@ REFERENCES = {
     "unifying framework for partial volume segmentation of brain MR images. IEEE Trans Med "
     "Imaging 22(1), 105-119.",
 }
-_CONTRASTS = {"T1w": "T1-weighted", "T2w": "T2-weighted", "PDw": "proton-density-weighted"}
+_CONTRASTS = {
+    "T1w": "T1-weighted",
+    "T2w": "T2-weighted",
+    "PDw": "proton-density-weighted",
+    "image": "MR",
+}
 _CLASSES = {"GM": "grey matter", "WM": "white matter", "CSF": "cerebrospinal fluid"}
 _MODELS = {
     "vb": "variational Bayes (Bishop, 2006)",
@@ -81,9 +88,8 @@ def _opening(result: Segmentation) -> Iterator[str]:
 
 
 def _alignment(result: Segmentation) -> Iterator[str]:
-    first, *others = (scan.grid for scan in result.scans)
-    if any(g.shape != first.shape or abs(g.affine - first.affine).max() > 1e-3 for g in others):
-        yield "Images on other grids were rigidly aligned to the first."
+    if any(not np.allclose(moved, np.eye(4)) for moved in result.registration.alignments):
+        yield "The other images were rigidly aligned to the first."
     transform = result.registration.transform
     if transform is None:
         yield "No atlas was used."
@@ -113,6 +119,8 @@ def _mask(result: Segmentation) -> Iterator[str]:
 
 def _mixture(result: Segmentation) -> Iterator[str]:
     options, model = result.options, result.model
+    if not options.no_denoise:
+        yield "Intensities were denoised by a filter tuned with Stein's unbiased risk estimate."
     family = "Student-t (Peel and McLachlan, 2000)" if options.student_t else "Gaussian"
     start = options.init or ("kmeans" if result.registration.transform is None else "atlas")
     yield (
@@ -134,8 +142,6 @@ def _mixture(result: Segmentation) -> Iterator[str]:
 
 def _space(result: Segmentation) -> Iterator[str]:
     options = result.options
-    if not options.no_denoise:
-        yield "Noise was filtered before classification, as strongly as its level called for."
     edges = ", weakened across intensity edges" if options.contrast_sensitive else ""
     prior = f"a Markov random field over {options.connectivity or 6} neighbours"
     prior += f" (β = {result.model.beta:.3g}{edges})"

@@ -129,7 +129,7 @@ def _outlines(frame: slices.Frame, window: tuple[float, float]) -> str:
 
     keys = [("mask", palette.MASK, "mask")]
     keys += [(f"class{names.index(name)}", c, name) for name, c in colours.items() if name in names]
-    note = f"The corrected scan, blanked from {slices.MARGIN_MM:g} mm beyond the mask. "
+    note = f"The corrected scan, blanked from {frame.margin_mm:.2g} mm beyond the mask. "
     note += f"{_sides(frame.segmentation)} Click a slice to enlarge it."
     tiles = iter(parallel_map(draw, chain(*planes)))
     rows = (strip(islice(tiles, len(plane))) for plane in planes)
@@ -248,7 +248,9 @@ def _figures(result: Segmentation) -> str:
         page.row("matrix", " × ".join(map(str, grid.shape))),
         *(page.row("reading", note) for scan in result.scans for note in scan.source.notes),
     ]
-    quality = [page.row(name, float(value)) for name, value in result.quality.items()]
+    quality = [
+        page.row(name.replace("_", " "), float(value)) for name, value in result.quality.items()
+    ]
     tables = (
         page.table(
             ["Class", "Volume (ml)", *(f"{c} intensity" for c in result.contrasts)], classes
@@ -256,7 +258,9 @@ def _figures(result: Segmentation) -> str:
         page.table(["Quality figure", "Value"], quality),
         page.table(["Scan", ""], facts),
     )
-    return page.section("figures", "Volumes, noise and contrast", "", page.columns(tables))
+    return page.section(
+        "figures", "Volumes, noise and contrast", "", page.columns(tables, "tables")
+    )
 
 
 def _methods(result: Segmentation) -> str:

@@ -15,8 +15,8 @@ from mrseg.resample import resample
 from mrseg.volume import Box, Grid, Volume, bounding_box
 
 MARGIN_MM = 5.0  # enough to see cortex that the mask has cut off, and too little to reach skin
-_ATLAS_MARGIN_MM = 15.0
-_COARSE_MM = 5.0
+_MARGINS_ACROSS = 25  # anything smaller than a human brain gets a margin in proportion
+_ATLAS_MARGINS = 3
 _PLANES = (("Sagittal", "PA"), ("Coronal", "LR"), ("Axial", "LR"))
 
 
@@ -83,8 +83,7 @@ class Slice:
         result = self.segmentation
         shares = {name: self.take(share) for name, share in result.shares.items()}
         if "lesion" in result.volumes_ml:
-            lesion = self.take(result.labels) == result.codes.get("lesion", LESION_LABEL)
-            shares["lesion"] = (lesion & (sum(shares.values()) == 0)).astype(np.float32)
+            shares["lesion"] = (self.take(result.labels) == LESION_LABEL).astype(np.float32)
         return shares
 
     def from_atlas(self, atlas: Atlas, array: np.ndarray) -> np.ndarray:
@@ -97,7 +96,7 @@ class Slice:
 
         The second keeps the face out even when the mask takes in the whole head.
         """
-        near_mask = _widened(self.take(self.segmentation.mask), MARGIN_MM, self.pixel_mm)
+        near_mask = _widened(self.take(self.segmentation.mask), self.frame.margin_mm, self.pixel_mm)
         return near_mask & self._upright(self.frame.near_atlas_brain(self.box))
 
     def _upright(self, slab: np.ndarray) -> np.ndarray:
@@ -111,20 +110,22 @@ class Frame:
         self.segmentation = segmentation
         grid, transform = segmentation.scans[0].grid, segmentation.registration.transform
         self._brain = bounding_box(segmentation.mask)
-        margins = np.ceil(MARGIN_MM / grid.spacing).astype(int)
+        across_mm = float(np.median(grid.spacing * grid.crop(self._brain).shape))
+        self.margin_mm = min(MARGIN_MM, across_mm / _MARGINS_ACROSS)
+        margins = np.ceil(self.margin_mm / grid.spacing).astype(int)
         self._box = tuple(
             slice(max(part.start - margin, 0), min(part.stop + margin, size))
             for part, margin, size in zip(self._brain, margins, grid.shape, strict=True)
         )
         self.longest_mm = float(np.max(grid.spacing * grid.crop(self._box).shape))
         self.atlas = None if transform is None else load_atlas(segmentation.options.atlas)
-        self._steps = np.maximum(_COARSE_MM // grid.spacing, 1).astype(int)
+        self._steps = np.maximum(self.margin_mm // grid.spacing, 1).astype(int)
         coarse = grid.crop(tuple(slice(None, None, step) for step in self._steps))
-        self._allowed = np.ones(coarse.shape, bool)
+        self._allowed = np.ones((1, 1, 1), bool)  # its edge is repeated
         if self.atlas:
             priors = Volume(self.atlas.priors.sum(0), self.atlas.grid.affine)
             brain = resample(priors, coarse, transform) > 0.5
-            self._allowed = _widened(brain, _ATLAS_MARGIN_MM, coarse.spacing)
+            self._allowed = _widened(brain, _ATLAS_MARGINS * self.margin_mm, coarse.spacing)
 
     @property
     def central(self) -> list[Slice]:
@@ -174,5 +175,5 @@ def window(values: np.ndarray) -> tuple[float, float]:
     """The intensities to draw as black and white."""
     low, high = np.percentile(values, (0.5, 99.5)) if values.size else (0.0, 1.0)
     span = high - low or abs(high) or 1.0
-    black = max(low - span / 4, min(low, 0))
+    black = max(low - span / 10, min(low, 0))
     return float(black), float(low + 1.12 * span)

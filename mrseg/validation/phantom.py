@@ -189,7 +189,8 @@ def _fractions(claims: Volume, grid: Grid, to_atlas: AtlasTransform) -> np.ndarr
     )
     mixed = ndimage.maximum_filter(centres, 3) != ndimage.minimum_filter(centres, 3)
     indices = np.array(np.nonzero(mixed), np.int32)
-    parts = np.maximum(np.ceil(grid.spacing - 1e-6), 2).astype(int)
+    # Halves would leave a twentieth of the voxels of a 2 mm scan tied between two tissues.
+    parts = np.maximum(np.ceil(grid.spacing - 1e-6), np.where(grid.spacing < 1.5, 2, 3)).astype(int)
     codes = np.arange(len(TISSUES), dtype=np.uint8)
     counts = np.zeros((len(codes), indices.shape[1]), np.float32)
     for offset in product(*((np.arange(count) + 0.5) / count - 0.5 for count in parts)):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from mrseg.maps import LESION_LABEL
 from mrseg.options import Options
 from mrseg.report import methods, slices
 from mrseg.report.figure import plot
@@ -109,11 +110,27 @@ def test_a_mask_of_the_whole_head_still_shows_no_face(perfect):
     assert "Look for a face" in render(without_atlas(loose))
 
 
-def test_pictures_reach_exactly_to_the_margin(perfect):
-    uneven = with_scan(perfect, affine=np.diag([0.7, 1.1, 1.9, 1]))
+@pytest.mark.parametrize("spacing", [(1.7, 3.1, 4.3), (0.001, 0.002, 0.005)])
+def test_pictures_reach_exactly_to_a_margin_that_suits_the_size(perfect, spacing):
+    uneven = with_scan(perfect, affine=np.diag([*spacing, 1]))
     for view in slices.Frame(without_atlas(uneven)).central:
         distance = ndimage.distance_transform_edt(~view.take(perfect.mask), view.pixel_mm)
-        assert np.array_equal(view.visible(), distance <= slices.MARGIN_MM)
+        assert np.array_equal(view.visible(), distance <= view.frame.margin_mm)
+        assert view.frame.margin_mm < view.frame.longest_mm / 25
+
+
+def test_a_lesion_has_its_own_outline_and_volume(perfect):
+    lesion = np.zeros_like(perfect.mask)
+    lesion[24:36, 30:42, 24:40] = True
+    injured = replace(
+        perfect,
+        shares={name: share * ~lesion for name, share in perfect.shares.items()},
+        labels=np.where(lesion, LESION_LABEL, perfect.labels),
+        volumes_ml={"lesion": 62.2, **perfect.volumes_ml},
+    )
+    view = slices.Frame(injured).central[0]
+    assert view.take(lesion).any() and np.array_equal(view.shares()["lesion"], view.take(lesion))
+    assert 'data-layer="class3"' in render(injured)
 
 
 def test_outlines_follow_the_labels(perfect):
@@ -172,7 +189,7 @@ def test_many_unnamed_classes_and_scans_stay_under_the_size_limit(perfect):
         ({}, ["variational Bayes", "over 6 neighbours", "degree 3", "ICBM152"], ["Student"]),
         ({"model": "em", "connectivity": 26}, ["maximum-likelihood", "26"], ["variational"]),
         ({"spatial": "graphcut"}, ["alpha-expansion"], ["Ambroise", "expected share"]),
-        ({"spatial": "none", "no_denoise": True}, ["No neighbourhood"], ["Markov", "filtered"]),
+        ({"spatial": "none", "no_denoise": True}, ["No neighbourhood"], ["Markov", "denoised"]),
         ({"student_t": True, "mask": "m.nii"}, ["Student-t", "supplied mask"], ["Gaussian"]),
         ({"atlas": "own", "init": "kmeans"}, ["custom atlas", "k-means++"], ["Fonov"]),
     ],
