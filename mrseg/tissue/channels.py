@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from mrseg.errors import InputError
-from mrseg.resample import resample
+from mrseg.resample import resample, smooth
 from mrseg.tissue.denoise import Denoiser
 from mrseg.tissue.voxels import Voxels
-from mrseg.volume import Scan
+from mrseg.volume import Grid, Scan, Volume
 
 _FILTER_SAMPLE = 15_000
+_LEAST_BLUR = 0.3  # in voxels; a narrower Gaussian changes nothing
 _BRIGHTEST = 100.0  # times the median; beyond it a value is a fault, and would overflow the sums
 
 
@@ -22,7 +23,6 @@ class Channels:
     images: list[np.ndarray]  # on the voxels' grid, divided by `scales`
     scales: np.ndarray  # (channel,): the median intensity
     noise: np.ndarray  # (channel,): standard deviation before denoising, divided by `scales`
-    measured: np.ndarray  # bool, on the voxels' grid: where every scan has signal
 
     def at(self, indices: np.ndarray) -> np.ndarray:
         """(channel, point)"""
@@ -34,9 +34,9 @@ def read_channels(
 ) -> Channels:
     indices = voxels.lattice.indices(voxels.sample(_FILTER_SAMPLE))
     images: list[np.ndarray] = []
-    scales, noise, measured = [], [], voxels.mask
+    scales, noise = [], []
     for scan, alignment in zip(scans, alignments, strict=True):
-        image = resample(scan, voxels.grid, alignment) if images else voxels.crop(scan.data)
+        image = _on_grid(scan, voxels.grid, alignment) if images else voxels.crop(scan.data)
         present = voxels.mask & (image > 0)
         sample = indices[:, present[*indices]]
         if sample.shape[1] < indices.shape[1] / 4:
@@ -52,8 +52,16 @@ def read_channels(
         images.append(denoiser.filtered(voxels.grid.spacing) if denoise else image)
         scales.append(scale)
         noise.append(denoiser.noise)
-        measured = measured & present
-    return Channels(images, np.array(scales, float), np.array(noise), measured)
+    return Channels(images, np.array(scales, float), np.array(noise))
+
+
+def _on_grid(scan: Scan, grid: Grid, alignment: np.ndarray) -> np.ndarray:
+    """A further scan, averaged over each voxel of `grid` along the axes where it is finer."""
+    widths = np.sum(np.linalg.solve(scan.affine, alignment @ grid.affine)[:3, :3] ** 2, 1)
+    blur = np.sqrt(np.maximum(widths - 1, 0) / 12)  # a box's variance is its width squared / 12
+    if blur.max() < _LEAST_BLUR:
+        return resample(scan, grid, alignment)
+    return resample(Volume(smooth(scan.data.T, blur[::-1]).T, scan.affine), grid, alignment)
 
 
 def _impute(image: np.ndarray, missing: np.ndarray, first: np.ndarray, sample: np.ndarray) -> None:

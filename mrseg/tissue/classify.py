@@ -14,7 +14,7 @@ from mrseg.mixture.sweep import Neighbourhood, class_shares, sweep
 from mrseg.options import Options
 from mrseg.tissue.voxels import Voxels
 
-_PULL, _WEAKEST, _STRONGEST = 4.0, 0.2, 1.2
+_PULL, _WEAKEST, _STRONGEST = 2.5, 0.15, 1.0
 
 
 @dataclass(frozen=True, eq=False)

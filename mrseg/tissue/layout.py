@@ -14,7 +14,7 @@ _OUTLIER_WEIGHT = 0.002
 _OUTLIER_SPREAD = 0.5  # of the median intensity
 _RIM_SIGNAL, _RIM_SPREAD = 0.75, 0.15  # of CSF's intensity
 # The share of the voxels at which two classes must overlap to get few mixed components, or many.
-_RARE_BORDER, _COMMON_BORDER = 0.002, 0.04
+_RARE_BORDER, _COMMON_BORDER = 0.001, 0.02
 _FEW_STEPS, _MANY_STEPS = 2, 4
 
 
@@ -61,7 +61,7 @@ class Layout:
         """(group, point), not normalised, from the pure components' priors and the rim's voxels."""
         rows = list(maps)
         for a, b, _ in self.pairs:
-            rows.append(_border(maps, a, b))
+            rows.append(np.sqrt(maps[a] * maps[b]))
         if self.rim:
             rows.append(rim * maps[self.classes.index("CSF")] + np.float32(1e-6))
         return np.array(rows)
@@ -108,12 +108,17 @@ class Layout:
         return estimator.expand(pure, frame), estimator
 
 
-def meeting_pairs(maps: np.ndarray, classes: np.ndarray) -> tuple[tuple[int, int, int], ...]:
-    """The pure components of different classes that meet, by their priors (component, point)."""
+def meeting_pairs(layout: Layout, maps: np.ndarray) -> tuple[tuple[int, int, int], ...]:
+    """The pure components of different classes that meet, by their priors (component, point).
+
+    WM with CSF is left out: it looks like GM, and takes more from the cortex than it mends at the
+    walls of the ventricles.
+    """
     pairs = []
     for a, b in combinations(range(len(maps)), 2):
+        names = {layout.classes[each] for each in layout.pure[[a, b]]}
         overlap = np.mean(maps[a] * maps[b] * (maps[a] + maps[b]) ** 2)
-        if classes[a] != classes[b] and overlap > _RARE_BORDER:
+        if len(names) == 2 and names != {"WM", "CSF"} and overlap > _RARE_BORDER:
             pairs.append((a, b, _MANY_STEPS if overlap > _COMMON_BORDER else _FEW_STEPS))
     return tuple(pairs)
 
@@ -121,9 +126,3 @@ def meeting_pairs(maps: np.ndarray, classes: np.ndarray) -> tuple[tuple[int, int
 def chain_of_pairs(order: np.ndarray) -> tuple[tuple[int, int, int], ...]:
     """With no atlas: each class meets the next in `order`."""
     return tuple((a, b, _MANY_STEPS) for a, b in pairwise(order.tolist()))
-
-
-def _border(maps: np.ndarray, a: int, b: int) -> np.ndarray:
-    """High where both are likely, and no third is."""
-    both = maps[a] + maps[b]
-    return np.sqrt(maps[a] * maps[b]) * both

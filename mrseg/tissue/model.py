@@ -48,7 +48,7 @@ def outline_with_atlas(
     classes = layout.in_classes(maps)
     start = from_atlas(values, atlas.classes, classes, options)
     rough = stages.extended_em(voxels, values, sample, start, classes, bias_degree(options))
-    layout = _with_mixing(layout, meeting_pairs(maps, layout.pure), options)
+    layout = _with_mixing(layout, meeting_pairs(layout, maps), options)
     return Outline(layout, priors, start, rough, sample)
 
 

@@ -15,7 +15,7 @@ from mrseg.volume import Volume
 
 # Added to each class's prior, so that clear intensities overrule the atlas anywhere: in large
 # ventricles, for instance.
-_DOUBT = 0.02
+_DOUBT = 0.05
 _BEYOND_IS_CSF = 0.7  # of a voxel in the mask that lies outside the atlas's skull
 
 

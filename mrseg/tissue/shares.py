@@ -15,7 +15,7 @@ F32 = np.float32
 _STEPS = F32(1024)
 # Two largest shares that differ by less are made equal. The label then goes to the earlier class,
 # which keeps the thin cortex whole, and still agrees with the maps. No volume is biased.
-_TIE = F32(0.02)
+_TIE = F32(0.03)
 
 
 def label_codes(classes: tuple[str, ...], lesion: bool) -> dict[str, int]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mrseg.maps import Trace
+from mrseg.mixture.anchor import Anchored
 from mrseg.mixture.bias import BiasField, Polynomials
 from mrseg.mixture.components import Components
 from mrseg.mixture.conjugate import ConjugatePrior
@@ -29,7 +30,7 @@ DEFAULT_DEGREE = 4
 _ROUGH_DEGREE = 3
 _FLAT_SHARE = 0.4
 _DARKEST = 0.05  # of the median: the logarithm of anything less is noise
-_LEAST_SPREAD = 0.03  # of the distance between the closest classes
+_LEAST_SPREAD = 0.02  # of the distance between the closest classes
 _STIFFNESS = 10.0
 _MODEL_NAMES = {"em": "EM", "map": "MAP-EM", "vb": "variational Bayes"}
 
@@ -46,10 +47,9 @@ class Stage:
 
 
 def sample_of(voxels: Voxels, channels: Channels, count: int = SAMPLE) -> np.ndarray:
-    """(axis, point): voxels where all scans have signal, or any voxels if too few have."""
+    """(axis, point): voxels spread through the mask, less any that are blank in the first scan."""
     indices = voxels.lattice.indices(voxels.sample(count))
-    measured = channels.measured[*indices]
-    return indices[:, measured] if measured.mean() > 0.1 else indices
+    return indices[:, channels.images[0][*indices] > 0]
 
 
 def extended_em(
@@ -134,19 +134,32 @@ def fit_mixture(
 ) -> Stage:
     """The chosen estimator on corrected intensities.
 
-    With mixed components, all tissues share one spread. A tissue with a broad one of its own
-    claims the voxels that it only half fills, and its volume grows with it.
+    The first scan is fitted alone, and any others are then anchored to it.
     """
     values = values / previous.fields.at(indices)
     refined = len(previous.components) >= len(layout.pure)
     pure = previous.components.select(np.arange(len(layout.pure)) if refined else layout.pure)
-    floor = _floor(pure, layout)
-    base = make_estimator(options.model, values, floor, conjugate and conjugate.select(layout.pure))
-    start, estimator = layout.mixture(
-        with_heavy_tails(pure) if options.student_t else pure, base, shared=bool(layout.pairs)
-    )
+    pure = with_heavy_tails(pure) if options.student_t else pure
     prior = SpatialPrior(priors.groups(layout, indices), adaptive=True, ties=layout.ties)
-    found = fit(values, start, estimator, prior=prior, tolerance=2e-5, max_iterations=400)
+    conjugate = conjugate and conjugate.select(layout.pure)
+    # A tissue with a broad spread of its own would claim the voxels that it only half fills.
+    shared = bool(layout.pairs) or "GM" in layout.classes
+
+    def climb(count: int, anchor: Components | None) -> Fit:
+        first = replace(
+            pure, means=pure.means[:, :count], covariances=pure.covariances[:, :count, :count]
+        )
+        learned = conjugate if count == len(values) else None
+        base = make_estimator(options.model, values[:count], _floor(first, layout), learned)
+        start, estimator = layout.mixture(first, Anchored(base, anchor) if anchor else base, shared)
+        return fit(
+            values[:count], start, estimator, prior=prior, tolerance=2e-5, max_iterations=400
+        )
+
+    found = climb(1, None)
+    if len(values) > 1:
+        prior.adaptive = False
+        found = climb(len(values), found.components.select(slice(len(layout.pure))))
     trace = Trace(_MODEL_NAMES[options.model], found.bounds, found.converged)
     traces = (*previous.traces, trace)
     return Stage(found.components, _weights(found), previous.fields, traces, prior.scales)
