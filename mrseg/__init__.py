@@ -24,9 +24,12 @@ __all__ = [
 
 # Imported on first use, so that `import mrseg` does not load NumPy.
 _HOMES = {"Options": "options", "Result": "api", "segment": "api"}
+_SUBPACKAGES = ("cuts", "mixture", "validation", "workflows")
 
 
 def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"mrseg.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'mrseg' has no attribute {name!r}")
     return getattr(import_module(f"mrseg.{_HOMES[name]}"), name)

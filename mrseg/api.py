@@ -9,18 +9,20 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mrseg.errors import InputError, OptionError
+from mrseg.errors import InputError, NotABrainError, OptionError
 from mrseg.io import derivatives
-from mrseg.io.nifti import Image, ImageLike, ScanFile, open_image, open_scan, to_image
+from mrseg.io.nifti import Image, ImageLike, ScanFile, Stored, open_image, open_scan, to_image
 from mrseg.maps import Segmentation
 from mrseg.options import Options
 from mrseg.threads import limit_threads, parallel_map
-from mrseg.volume import Scan
+from mrseg.volume import Grid, Scan
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Progress = Callable[[str], None]
+
+_HEAD_SCAN_MM = (50, 800)  # the middle one of its three sides
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -137,6 +139,8 @@ def open_scans(scans: ImageLike | Sequence[ImageLike], options: Options) -> list
     for index, image in enumerate(images):
         if hashes[index] in hashes[:index]:
             raise InputError(f"{image.label}: is the same scan as an earlier one; give each once")
+        if not options.no_atlas and not options.atlas:
+            _check_human_size(image)
     images += [open_image(mask) for mask in (options.mask, options.lesion_mask) if mask]
     lost = [image for image in images if not image.placement.oriented]
     if 0 < len(lost) < len(images):
@@ -150,6 +154,16 @@ def open_scans(scans: ImageLike | Sequence[ImageLike], options: Options) -> list
             "mirrored; drop --standard-space, or convert it again with dcm2niix"
         )
     return files
+
+
+def _check_human_size(image: Stored) -> None:
+    """A header that is wrong by a unit would send registration on a long and hopeless search."""
+    sides = Grid(image.shape, image.placement.affine).spacing * image.shape
+    if not _HEAD_SCAN_MM[0] <= sorted(sides)[1] <= _HEAD_SCAN_MM[1]:
+        raise NotABrainError(
+            f"{image.label}: {' x '.join(f'{mm:.4g}' for mm in sides)} mm is no scan of a human "
+            "head; check its voxel size, or use --atlas or --no-atlas for another species"
+        )
 
 
 def load_scans(scans: ImageLike | Sequence[ImageLike], options: Options) -> list[Scan]:

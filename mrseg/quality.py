@@ -18,10 +18,11 @@ from mrseg.maps import Segmentation
 from mrseg.resample import resample, sample
 from mrseg.volume import Grid, Scan, Volume
 
-NO_FIT, POOR_FIT = 0.35, 0.5
-LOW_CONTRAST = 1.0
-MOST_OUT_OF_VIEW, MOST_LEFT_OUT = 0.01, 0.04
-LARGEST_TURN_DEGREES = 60
+NO_FIT, POOR_FIT = 0.35, 0.48
+LOW_CONTRAST_TO_NOISE, LOW_SEPARATION = 1.5, 2.5
+MOST_OUT_OF_VIEW, MOST_LEFT_OUT = 0.01, 0.06
+LARGEST_CUT_FACE_CM2 = 15
+LARGEST_TURN_DEGREES, LARGEST_STRETCH = 60, 1.35
 TOTAL_ML = (700, 2300)
 TISSUE_SHARES = {"GM": (0.30, 0.68), "WM": (0.18, 0.50), "CSF": (0.04, 0.45)}
 
@@ -48,11 +49,12 @@ def assess(segmentation: Segmentation, atlas: Atlas | None) -> Segmentation:
         raise NotABrainError(
             f"{scan.source.name}: no tissue could be fitted; check it and any mask"
         )
-    quality = {"contrast_to_noise": _contrast_to_noise(segmentation)}
+    quality = _contrast(segmentation)
     if atlas is not None and transform is not None:
         quality["atlas_fit"] = float(transform.similarity)
-        quality["turn_degrees"] = _turn_degrees(transform)
-        quality |= _coverage(segmentation, atlas, transform)
+        quality |= _pose(transform) | _coverage(segmentation, atlas, transform)
+        if not segmentation.options.atlas:
+            quality["cut_face_cm2"] = _cut_face_cm2(segmentation)
     warnings = [
         *_doubts_about_figures(quality, scan),
         *_doubts_about_volumes(segmentation),
@@ -70,17 +72,47 @@ def assess(segmentation: Segmentation, atlas: Atlas | None) -> Segmentation:
     )
 
 
-def _contrast_to_noise(segmentation: Segmentation) -> float:
-    """How far GM lies from WM over all scans, in noise SDs. Without them: the closest classes."""
-    model = segmentation.model
-    means = dict(zip(segmentation.shares, model.class_means / model.noise, strict=True))
-    pairs = [("GM", "WM")] if {"GM", "WM"} <= means.keys() else list(combinations(means, 2))
-    return min((float(np.linalg.norm(means[a] - means[b])) for a, b in pairs), default=0.0)
+def _contrast(segmentation: Segmentation) -> dict[str, float]:
+    """How far GM lies from WM over all scans; without them, how far the closest classes do."""
+    model, classes = segmentation.model, list(segmentation.shares)
+    pairs = list(combinations(range(len(classes)), 2))
+    if "GM" in classes and "WM" in classes:
+        pairs = [(classes.index("GM"), classes.index("WM"))]
+    own = model.covariances[model.fractions.argmax(axis=0)]  # of each class's purest component
+    to_noise, to_spread = [], []
+    for one, other in pairs:
+        gap = (model.class_means[one] - model.class_means[other]) / model.noise
+        spread = (own[one] + own[other]) / 2 / np.outer(model.noise, model.noise)
+        to_noise.append(float(np.linalg.norm(gap)))
+        to_spread.append(float(np.sqrt(gap @ np.linalg.pinv(spread) @ gap)))
+    return {"contrast_to_noise": min(to_noise, default=0), "separation": min(to_spread, default=0)}
 
 
-def _turn_degrees(transform: AtlasTransform) -> float:
-    left, _, right = np.linalg.svd(transform.affine[:3, :3])
-    return float(np.degrees(np.arccos(np.clip((np.trace(left @ right) - 1) / 2, -1, 1))))
+def _pose(transform: AtlasTransform) -> dict[str, float]:
+    left, scales, right = np.linalg.svd(transform.affine[:3, :3])
+    turn = np.arccos(np.clip((np.trace(left @ right) - 1) / 2, -1, 1))
+    return {"turn_degrees": float(np.degrees(turn)), "stretch": float(scales[0] / scales[2])}
+
+
+def _cut_face_cm2(segmentation: Segmentation) -> float:
+    """The area of brain that borders on blank voxels, as where a cut scan was padded with zeros.
+
+    A stripped brain does so all over, so there only WM counts, and only in a single plane.
+    """
+    scan, stripped = segmentation.scans[0], segmentation.registration.stripped
+    steps = np.maximum(np.rint(2 / scan.grid.spacing), 1).astype(int)
+    coarse = tuple(slice(None, None, step) for step in steps)
+    labels = segmentation.labels[coarse].copy(order="K")
+    solid = labels == segmentation.codes["WM"]
+    if not stripped:
+        solid |= labels == segmentation.codes["GM"]
+    blank = (scan.data[coarse] == 0) & (labels == 0)
+    spacing, areas = scan.grid.spacing * steps, []
+    for axis in range(3):
+        inner, outer = np.moveaxis(solid, axis, 0), np.moveaxis(blank, axis, 0)
+        for face in (inner[:-1] & outer[1:], inner[1:] & outer[:-1]):
+            areas += list(np.count_nonzero(face, axis=(1, 2)) * spacing.prod() / spacing[axis])
+    return float(max(areas, default=0) if stripped else sum(areas)) / 100
 
 
 def _coverage(
@@ -130,14 +162,22 @@ def _doubts_about_figures(quality: dict[str, float], scan: Scan) -> Iterator[str
             f"the head lies {turn:.0f} degrees from where its header says; "
             "if the header's axes are wrong, left and right may be too"
         )
+    if (stretch := quality.get("stretch", 1)) > LARGEST_STRETCH:
+        yield f"the head's proportions are {stretch - 1:.0%} off the atlas's; check the voxel size"
+    if (area := quality.get("cut_face_cm2", 0)) > LARGEST_CUT_FACE_CM2:
+        yield f"blank voxels cut through {area:.0f} cm2 of the brain, so the volumes are too low"
     if (cut := quality.get("out_of_view", 0)) > MOST_OUT_OF_VIEW:
         yield f"the field of view cuts off about {cut:.0%} of the brain, so the volumes are too low"
     if (lost := quality.get("left_out", 0)) > MOST_LEFT_OUT:
         yield f"about {lost:.0%} of the brain is blank or outside the mask, so volumes are too low"
     if (lost := quality.get("missing_from_others", 0)) > MOST_LEFT_OUT:
         yield f"a further scan misses about {lost:.0%} of the brain"
-    if not (contrast := quality["contrast_to_noise"]) >= LOW_CONTRAST:
-        yield f"the tissues can hardly be told apart (contrast to noise {contrast:.2f})"
+    contrast, separation = quality["contrast_to_noise"], quality["separation"]
+    if not (contrast >= LOW_CONTRAST_TO_NOISE and separation >= LOW_SEPARATION):
+        yield (
+            "the tissues can hardly be told apart "
+            f"(contrast to noise {contrast:.1f}, separation {separation:.1f})"
+        )
 
 
 def _doubts_about_volumes(segmentation: Segmentation) -> Iterator[str]:

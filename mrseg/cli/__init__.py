@@ -23,6 +23,7 @@ COMMANDS = {
 }
 OUT_OF_MEMORY = 6
 INTERRUPTED = 130
+BROKEN_PIPE = 141
 
 
 class _Parser(argparse.ArgumentParser):
@@ -63,6 +64,8 @@ def main(words: Sequence[str] | None = None) -> int:
     except MemoryError:
         tell("mrseg: error: out of memory; allow more, or crop or downsample the input")
         return OUT_OF_MEMORY
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        return BROKEN_PIPE
     except KeyboardInterrupt:
         tell("mrseg: interrupted")
         return INTERRUPTED

@@ -46,10 +46,10 @@ def leftovers(folder: Path, name: str) -> list[Path]:
     return sorted(entry for entry in entries if entry.name.startswith(_prefix(name)))
 
 
-def discard_leftovers(folder: Path, name: str) -> None:
+def discard_leftovers(folder: Path, name: str, spare: Path | None = None) -> None:
     """Remove what killed runs left, unless they had begun to publish: a rerun mends those."""
     for stage in leftovers(folder, name):
-        if not (stage / EARLIER).exists():
+        if stage != spare and not (stage / EARLIER).exists():
             shutil.rmtree(stage, ignore_errors=True)
 
 
@@ -59,13 +59,20 @@ def staging(folder: Path, name: str) -> Iterator[Path]:
     with writing(folder):
         is_new = not folder.exists()
         folder.mkdir(parents=True, exist_ok=True)
-        discard_leftovers(folder, name)
-        abandoned = leftovers(folder, name)
-        stage = Path(tempfile.mkdtemp(prefix=_prefix(name), dir=folder))
+        stage = folder / Path(tempfile.mkdtemp(prefix=_prefix(name), dir=folder)).name
         try:
+            # This needs no lock: of two live runs, the later one stops the earlier, which says so.
+            discard_leftovers(folder, name, spare=stage)
+            abandoned = leftovers(folder, name)
             yield stage
             for path in abandoned:
                 shutil.rmtree(path, ignore_errors=True)
+        except FileNotFoundError as error:
+            if stage.exists():
+                raise
+            raise OutputError(
+                f"{folder / name}: another run is writing this too; give each its own folder"
+            ) from error
         finally:
             shutil.rmtree(stage, ignore_errors=True)
             if is_new:
@@ -74,12 +81,13 @@ def staging(folder: Path, name: str) -> Iterator[Path]:
 
 
 def write_file(path: Path, content: str | bytes) -> None:
-    """Replace one file in a single step."""
-    with staging(path.parent, path.name) as stage:
-        (stage / path.name).write_bytes(
-            content.encode(errors="replace") if isinstance(content, str) else content
-        )
-        (stage / path.name).replace(path)
+    """Replace one file in a single step. Several processes may do so at once."""
+    data = content.encode(errors="replace") if isinstance(content, str) else content
+    with writing(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=_prefix(path.name), dir=path.parent) as stage:
+            Path(stage, path.name).write_bytes(data)
+            Path(stage, path.name).replace(path)
 
 
 def publish(stage: Path, files: Sequence[str], obsolete: Sequence[str] = ()) -> None:

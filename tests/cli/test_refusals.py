@@ -21,7 +21,7 @@ DICOM = bytes(128) + b"DICM" + bytes(900)
 
 
 def nifti(data=NOISE, **header):
-    content = nib.Nifti1Image(data, np.eye(4)).to_bytes()
+    content = nib.Nifti1Image(data, np.diag([9, 9, 9, 1])).to_bytes()
     patched = nib.Nifti1Header(content[:348])
     for field, value in header.items():
         patched[field] = value

@@ -111,6 +111,19 @@ def test_another_scan_of_the_same_name_needs_overwrite(result, tmp_path):
     assert sidecar.read(paths["sidecar"])["Inputs"][0]["SHA256"] == "other"
 
 
+def test_of_two_runs_at_once_one_is_refused_and_the_other_is_whole(result, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    paths = {}
+
+    def rival_starts_meanwhile():
+        paths.update(derivatives.write(from_source(result, sha256="other"), "out"))
+        return "page"
+
+    with pytest.raises(OutputError, match="another run"):
+        derivatives.write(result, "out", report=rival_starts_meanwhile)
+    assert set(Path("out").iterdir()) == set(paths.values())
+
+
 def test_another_tools_file_is_not_replaced(result, tmp_path):
     (tmp_path / "sub-01_dseg.json").write_text("{}")
     with pytest.raises(OutputError, match="sub-01_dseg.json: exists"):

@@ -273,8 +273,14 @@ GRID = Grid(MASK.shape, AFFINE)
 
 @pytest.mark.parametrize(
     "values",
-    [MASK * 255, MASK * 0.9 + 0.05, MASK * DATA, np.where(MASK, 1, np.nan)],
-    ids=["0 and 255", "probabilities", "labels", "NaN outside"],
+    [
+        MASK * 255,
+        MASK * 255 + np.roll(MASK, 1, 2) * ~MASK * 60,
+        MASK * 0.9 + 0.05,
+        MASK * DATA,
+        np.where(MASK, 1, np.nan),
+    ],
+    ids=["0 and 255", "blurred", "probabilities", "labels", "NaN outside"],
 )
 def test_masks_of_any_values(values):
     image = nib.Nifti1Image(values.astype(np.float32), AFFINE)

@@ -1,6 +1,14 @@
 """Images in and out. This package is the only importer of nibabel."""
 
-from mrseg.io.nifti.formats import MAX_VOXELS, Image, ImageLike, file_hash, open_image, voxel_count
+from mrseg.io.nifti.formats import (
+    MAX_VOXELS,
+    Image,
+    ImageLike,
+    Stored,
+    file_hash,
+    open_image,
+    voxel_count,
+)
 from mrseg.io.nifti.read import ScanFile, load_mask, load_scan, load_volume, open_scan
 from mrseg.io.nifti.write import save_like, save_volume, to_image, write_image
 
@@ -9,6 +17,7 @@ __all__ = [
     "Image",
     "ImageLike",
     "ScanFile",
+    "Stored",
     "file_hash",
     "load_mask",
     "load_scan",

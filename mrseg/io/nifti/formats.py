@@ -111,7 +111,8 @@ def _header_and_voxels(path: Path) -> tuple[Path, Path]:
         return path, path
     path.stat()
     wanted = "img" if pair[2].lower() == "hdr" else "hdr"
-    for name in sorted(entry.name for entry in path.parent.iterdir()):
+    names = [entry.name for entry in path.parent.iterdir()]
+    for name in sorted(names, key=lambda name: (len(name) != len(path.name), name)):  # .gz alike
         other = _PAIR.match(name)
         if other and other[1] == pair[1] and other[2].lower() == wanted:
             mate = path.with_name(name)

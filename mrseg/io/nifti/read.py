@@ -75,13 +75,16 @@ def load_volume(image: ImageLike) -> Volume:
 
 
 def load_mask(image: ImageLike, grid: Grid) -> np.ndarray:
-    """A mask on `grid`. Probabilities count from half their peak; other values, above zero."""
+    """A mask on `grid`. Soft edges count from half their peak; labels and images, above zero."""
     stored = open_image(image)
     volume, _ = _read(stored)
     peak = volume.data.max()
     if peak <= 0:
         raise InputError(f"{stored.label}: the mask is empty; check how it was made")
-    mask = volume.data >= peak / 2 if peak < 1.5 else volume.data > 0
+    mask = volume.data > 1e-6 * peak
+    is_blurred_binary = peak >= 100 and np.mean(volume.data[mask] > 0.99 * peak) > 0.5
+    if peak < 1.5 or is_blurred_binary:
+        mask = volume.data >= peak / 2
     if not _same_grid(volume.grid, grid):
         from mrseg.resample import resample
 
