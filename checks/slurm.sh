@@ -11,7 +11,14 @@ hostname localhost
 
 daemons=()
 stop() {
-    [ ${#daemons[@]} = 0 ] || { timeout 20 scancel --me; kill "${daemons[@]}"; wait; } || true
+    [ ${#daemons[@]} != 0 ] || return 0
+    set +e
+    timeout 20 scancel --me
+    # A job that outlives the controller would wait for it for ever.
+    timeout 60 sh -c 'while [ -n "$(squeue --noheader)" ]; do sleep 1; done'
+    kill "${daemons[@]}"
+    for _ in $(seq 20); do [ -z "$(jobs -rp)" ] || sleep 0.5; done
+    jobs -rp | xargs -r kill -KILL
 }
 await() {
     for _ in $(seq 240); do eval "$1" && return; sleep 0.5; done
@@ -56,7 +63,7 @@ run_locally
 scans=$(($(wc -l <"$scratch/local/group_volumes.tsv") - 1))
 out=$scratch/slurm
 command=("$BIN/mrseg" run "$STUDY" "$out" participant --plugin SLURM
-    --plugin-args 'sbatch_args=--time=10 --mem=1G')
+    --plugin-args 'sbatch_args=--time=10 --mem=1G' --plugin-args job_finished_timeout=5)
 running() { squeue --noheader --states RUNNING --format %i; }
 nothing_left() {
     [ -z "$(squeue --noheader)" ] || fail "jobs are still queued"

@@ -21,6 +21,7 @@ _WRITE_TRIES = 5
 _IMAGE = re.compile(r"(?P<entities>sub-.+)_(?P<suffix>[^_.]+)\.nii(\.gz)?", re.IGNORECASE)
 _NOT_IN_BIDS = (
     "*_biasfield.nii.gz",
+    "*_desc-preproc_image.*",  # a scan whose contrast is unknown
     "*_outliers.nii.gz",
     "*_report.html",
     "*_volumes.tsv",

@@ -225,15 +225,15 @@ def test_a_fault_keeps_its_traceback_out_of_the_way(brain_files, tmp_path, monke
 
 @pytest.fixture
 def scheduler(tmp_path, monkeypatch):
-    """An `sbatch` that runs each job at once, except that it kills any of sub-b's."""
+    """An `sbatch` that runs each job at once, except that it kills sub-a's."""
     scripts = {
         "sbatch": f"""echo "$@" >> {tmp_path}/submitted; number=$(wc -l < {tmp_path}/submitted)
             log=$(echo "$@" | sed "s/.* -e \\([^ ]*\\) .*/\\1/; s/%j/$number/")
             for script; do :; done
-            case $script in *sub_b*) echo oom-kill event;; *) sh "$script";; esac > "$log" 2>&1
+            case $script in *sub_a*) echo oom-kill event;; *) sh "$script";; esac > "$log" 2>&1
             echo Submitted batch job $number""",
         "squeue": "",
-        "scancel": "",  # so that a real one is never reached
+        "scancel": f'echo "$@" > {tmp_path}/cancelled',
     }
     (tmp_path / "bin").mkdir()
     for name, text in scripts.items():
@@ -243,13 +243,25 @@ def scheduler(tmp_path, monkeypatch):
     return tmp_path / "submitted"
 
 
-def test_a_cluster_gets_one_job_a_scan(first_run, scheduler, plant, brain_files, tmp_path, capsys):
-    plant(scan("a"), scan("b"), like=brain_files[0])
-    cluster = ("--plugin", "SLURM", "--plugin-args", "sbatch_args=--time=5", "--omp-nthreads", "2")
+def test_a_cluster_gets_a_job_a_scan_and_outlives_a_killed_one(
+    first_run, scheduler, plant, brain_files, tmp_path, capsys
+):
+    plant(scan("a"), scan("c"), like=brain_files[0])
+    arguments = '{"sbatch_args": "--time=5", "max_jobs": 1, "job_finished_timeout": 1}'
+    cluster = ("--plugin", "SLURM", "--plugin-args", arguments, "--omp-nthreads", "2")
     assert main(words(tmp_path, "participant", *QUICK, *cluster)) == 1
     assert "oom-kill event" in capsys.readouterr().err.splitlines()[-1]
     submitted = [line.split()[:2] for line in scheduler.read_text().splitlines()]
     assert submitted == [["--time=5", "--cpus-per-task=2"]] * 2
-    maps = "out/sub-a/anat/sub-a_label-GM_probseg.nii.gz"
+    maps = "out/sub-c/anat/sub-c_label-GM_probseg.nii.gz"
     assert (tmp_path / maps).read_bytes() == (first_run[0] / maps).read_bytes()
+    assert not hidden(tmp_path)
+
+
+def test_an_interrupt_cancels_even_the_job_that_is_being_submitted(scheduler, plant, tmp_path):
+    plant(scan("a"), scan("b"))
+    submit = f"#!/bin/sh\nkill -TERM {os.getpid()}; sleep 0.2; echo Submitted batch job 7\n"
+    (tmp_path / "bin/sbatch").write_text(submit)
+    assert main(words(tmp_path, "participant", "--plugin", "SLURM")) == 130
+    assert (tmp_path / "cancelled").read_text() == "7\n"
     assert not hidden(tmp_path)

@@ -19,6 +19,7 @@ from nipype.pipeline import plugins
 from nipype.pipeline.plugins.base import GraphPluginBase, SGELikeBatchManagerBase
 
 from mrseg.errors import MrsegError, OptionError
+from mrseg.workflows.study.interrupts import interrupt_held
 from mrseg.workflows.study.job import Job, last_line, silence_nipype
 from mrseg.workflows.study.progress import Progress
 
@@ -33,6 +34,7 @@ _CANCEL_COMMANDS = {
 # Nipype asks the scheduler about each job in turn, every two seconds.
 _JOBS_AT_ONCE = 100
 _SECONDS_TO_CANCEL = 60
+_SECONDS_TO_APPEAR = 65  # NFS may hide a new file for a minute
 
 
 class _RunJobInputSpec(BaseInterfaceInputSpec):
@@ -109,8 +111,16 @@ class _Batch:
         defaults = {"max_jobs": _JOBS_AT_ONCE} if waits else {}
         callback = {"status_callback": self._on_status} if waits else {}
         self._runner = plugin(plugin_args=defaults | arguments | callback)
+        # Nipype's own raises on a job that left no result, which would end the whole run.
+        self._runner._report_crash = lambda node, result=None: None
+        if isinstance(self._runner, SGELikeBatchManagerBase):
+            self._runner._submit_job = interrupt_held()(self._runner._submit_job)
         workflow = Workflow("mrseg", base_dir=str(self._folder))
-        workflow.config["execution"] = {"crashdump_dir": str(self._folder), "create_report": False}
+        workflow.config["execution"] = {
+            "crashdump_dir": str(self._folder),
+            "create_report": False,
+            "job_finished_timeout": arguments.get("job_finished_timeout", _SECONDS_TO_APPEAR),
+        }
         for name, job in self.unfinished.items():
             node = Node(_RunJob(job=job), name, n_procs=job.options.threads)
             if job.options.threads != 1:
@@ -156,11 +166,7 @@ class _Batch:
         """Cancel whatever the scheduler still has, and clear up after it."""
         if self._queued:
             return
-        numbers = [
-            number
-            for number, folder in self._submitted().items()
-            if Path(folder).name in self.unfinished
-        ]
+        numbers = list(self._submitted())
         command = _CANCEL_COMMANDS.get(type(self._runner).__name__)
         if numbers and command:
             with suppress(OSError, RuntimeError):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +10,7 @@ from mrseg.errors import OptionError
 from mrseg.io.bids import describe_derivative
 from mrseg.io.failures import forget_failure, record_failure
 from mrseg.io.staging import check_writable, writing
+from mrseg.workflows.study.interrupts import stop_signals_as_one_interrupt
 from mrseg.workflows.study.job import Job
 from mrseg.workflows.study.plan import Plan, Request
 from mrseg.workflows.study.pool import Budget, run_locally
@@ -88,7 +87,7 @@ def carry_out(request: Request, plan: Plan, executor: Executor, progress: Progre
     if not plan.pending:
         return
     try:
-        with _stop_signals_as_one_interrupt():
+        with stop_signals_as_one_interrupt():
             executor.run(plan.pending, progress)
     finally:
         for job in plan.pending:
@@ -101,23 +100,3 @@ def _remove_empty_folders(job: Job) -> None:
             if folder == job.derivative:
                 break
             folder.rmdir()
-
-
-@contextmanager
-def _stop_signals_as_one_interrupt() -> Iterator[None]:
-    """A scheduler's or Docker's request to stop is a Ctrl-C; a second must not cut the clean-up."""
-    named = (getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGHUP"))
-    # One that is ignored stays so: nohup relies on that.
-    numbers = [n for n in named if n and signal.getsignal(n) != signal.SIG_IGN]
-
-    def interrupt(*_: object) -> None:
-        for number in numbers:
-            signal.signal(number, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
-    handlers = {number: signal.signal(number, interrupt) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)

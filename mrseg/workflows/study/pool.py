@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 
+from mrseg.workflows.study.interrupts import interrupt_held
 from mrseg.workflows.study.job import Job
 from mrseg.workflows.study.progress import Progress
 
@@ -114,8 +115,9 @@ class _Pool:
             threads = self._budget.threads_for(queue[0], len(queue), list(self._busy.values()))
             if not threads:
                 break
-            worker = self._idle.pop() if self._idle else _Worker()
-            self._busy[worker] = queue.popleft().with_threads(threads)
+            with interrupt_held():
+                worker = self._idle.pop() if self._idle else _Worker()
+                self._busy[worker] = queue.popleft().with_threads(threads)
             worker.give(self._busy[worker])
         while self._idle:  # or they would hold memory that the budget does not count
             self._idle.pop().stop()
