@@ -62,6 +62,13 @@ def _phantom_layouts(slice_mm: int) -> list[Layout]:
     return [Layout((181, 217, n), (1, 1, slice_mm), (-90, -126, -72)) for n in sorted(counts)]
 
 
+LAYOUTS = [
+    _SUBJECT_MODEL,
+    _SUBJECT_T1,
+    *(one for mm in range(1, 10) for one in _phantom_layouts(mm)),
+]
+
+
 @dataclass(frozen=True)
 class Model:
     """The truth files of one anatomy."""
@@ -194,11 +201,14 @@ def _read(path: Path, layouts: list[Layout]) -> Volume:
     if ".raw" in "".join(path.suffixes[-2:]).lower():
         return _read_raw(path, layouts)
     try:
-        volume = load_volume(path)
+        return relocated(load_volume(path), layouts)
     except InputError as error:
         raise InputError(f"{error}, or {_again(path)}") from error
+
+
+def relocated(volume: Volume, layouts: list[Layout]) -> Volume:
+    """Put back the origin, which conversions from the raw formats often lose."""
     for layout in layouts:
-        # Conversions from the raw formats often lose the origin.
         if volume.grid.shape == layout.shape and abs(volume.affine - layout.affine).max() > 5:
             return Volume(volume.data, layout.affine)
     return volume

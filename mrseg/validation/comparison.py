@@ -41,7 +41,10 @@ def compare(
     codes, true_codes = parse_order(order), model.order if model else ORDERS["bids"]
     if truth_order is not None:
         true_codes = parse_order(truth_order)
-    found = from_codes(load_volume(labels), codes, str(labels))
+    volume = load_volume(labels)
+    if model:
+        volume = brainweb.relocated(volume, brainweb.LAYOUTS)
+    found = from_codes(volume, codes, str(labels))
     volume = brainweb.read_codes(model) if model else load_volume(truth)
     whole = from_codes(volume, true_codes, str(truth))
     seen = on_grid(whole, found.grid)

@@ -213,5 +213,6 @@ def test_plot_has_three_planes_in_millimetres(perfect):
 
 
 def test_the_report_imports_nothing_slow():
-    code = "import sys, mrseg.report.scan; sys.exit('matplotlib' in sys.modules or 'scipy.ndimage' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    code = "import sys, mrseg.report.scan; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"matplotlib", "scipy.ndimage"} & set(modules)

@@ -9,6 +9,7 @@ import pytest
 from mrseg.errors import InputError
 from mrseg.validation import brainweb
 from mrseg.validation.brainweb import find_trials
+from mrseg.validation.comparison import compare
 
 SHAPE = (181, 217, 181)
 CRISP = "phantom_1.0mm_normal_crisp"
@@ -57,6 +58,13 @@ def test_thick_slices_meet_a_nifti_truth_that_lost_its_origin(codes, tmp_path):
     scan, truth = trial.load()
     assert scan.grid.spacing.tolist() == [1, 1, 5]
     assert np.array_equal(truth.labels == 2, scan.data == 3)
+
+
+def test_labels_that_lost_their_origin_still_meet_the_truth(codes, tmp_path):
+    write_raw(tmp_path / f"{CRISP}.rawb", codes)
+    nib.Nifti1Image(codes, np.eye(4)).to_filename(tmp_path / "labels.nii")
+    result = compare(tmp_path / "labels.nii", tmp_path / f"{CRISP}.rawb", "brainweb")
+    assert [row["dice"] for row in result.rows] == [1, 1, 1]
 
 
 def test_fuzzy_truth_alone_with_glia_as_grey_matter(codes, tmp_path):

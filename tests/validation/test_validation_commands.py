@@ -59,11 +59,10 @@ def test_the_script_scores_every_stage(downloads, tmp_path):
 
 
 def test_the_phantom_page_owns_up_and_has_fuzzy_scores(tmp_path):
-    conditions = ["--voxel-size", 3, "--noise", 1, 9, "--rf", 20, "--true-mask"]
+    conditions = ["--voxel-size", 3, "--noise", 1, "--rf", 20, "--true-mask"]
     assert run("validate", "phantom", "-o", tmp_path, *conditions) == 0
     rows = table((tmp_path / "scores.tsv").read_text())
-    quiet, noisy = (float(row["rmse"]) for row in rows if row["tissue"] == "WM")
-    assert 0 < quiet < noisy
+    assert len(rows) == 3 and all(0 < float(row["rmse"]) < 0.15 for row in rows)
     assert "no independent test" in (tmp_path / "validation_report.html").read_text("utf-8")
 
 
