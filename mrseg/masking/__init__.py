@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from mrseg.air import quieted
-from mrseg.atlas import Atlas, AtlasTransform
+from mrseg.atlas import Atlas, AtlasTransform, magnified
 from mrseg.maps import Brain, Registration
 from mrseg.masking.edges import find_edges
 from mrseg.masking.head import Head, Layers, cavity_box, fit_head
@@ -17,7 +17,7 @@ from mrseg.resample import regridded, shrink, stretch
 from mrseg.volume import Box, Grid, Scan, Volume, bounding_box
 
 _LOOSE = 0.035  # with this share of non-brain left in it, a stripped brain is stripped again
-_BLACK = 0.2  # CSF this dark, against GM and WM, has voxels of exactly 0
+_BLACK = 0.3  # CSF this dark, against GM and WM, has voxels of exactly 0
 
 
 def find_brain(
@@ -34,6 +34,10 @@ def find_brain(
     affine = registration.transform
     if atlas is None or affine is None:
         brain = Brain(scan.data > 0 if mask is None else mask, None, None)
+    elif (factor := atlas.magnification) != 1:
+        larger = replace(registration, transform=affine.magnified(factor))
+        brain = find_brain(magnified(scan, factor), atlas.life_size, larger, mask, lesion)
+        brain = replace(brain, transform=brain.transform and brain.transform.magnified(1 / factor))
     elif mask is not None:
         brain = Brain(mask, None, _fit_closed(scan, atlas, affine, mask, lesion).transform)
     elif registration.stripped:
@@ -72,6 +76,12 @@ def _in_stripped(
 
 def _in_head(scan: Scan, atlas: Atlas, affine: AtlasTransform, lesion: np.ndarray | None) -> Brain:
     box = _box_around(atlas.grid.crop(cavity_box(atlas)), scan.grid, affine)
+    # Planes of zeros are padding: the head may go on beyond them.
+    imaged = bounding_box(scan.data[box] > 0)
+    box = tuple(
+        slice(outer.start + inner.start, outer.start + inner.stop)
+        for outer, inner in zip(box, imaged, strict=True)
+    )
     part = quieted(scan).crop(box)
     # Scans are in Fortran order, so their transposes are what is fast to work on.
     image = _working_image(Volume(part.data.T, part.affine[:, [2, 1, 0, 3]]))
@@ -100,6 +110,8 @@ def _working_image(part: Volume) -> Volume:
     """The scan, lightly smoothed, in cubic voxels of 1 mm unless all of its own are larger."""
     spacing = max(1.0, 0.7 * float(part.grid.spacing.min()))
     small = shrink(part, spacing, 0.65)
-    shape = np.maximum(np.rint(small.grid.shape * small.grid.spacing / spacing), 2).astype(int)
+    shape = np.maximum(
+        np.rint(small.grid.spacing * np.array(small.grid.shape) / spacing), 2
+    ).astype(int)
     grid = regridded(small.grid, tuple(shape.tolist()))
     return Volume(stretch(small.data, grid.shape), grid.affine)

@@ -32,7 +32,7 @@ class _Expected:
 
     @classmethod
     def of(cls, grid: Grid, head: Head, layers: Layers) -> _Expected:
-        sizes = np.minimum(grid.shape, (grid.shape * grid.spacing / 2 + 1.01).astype(int))
+        sizes = np.minimum(grid.shape, (grid.spacing * np.array(grid.shape) / 2 + 1.01).astype(int))
         coarse = regridded(grid, tuple(sizes.tolist()))
         maps, per_mm = layers.maps.data, 1 / layers.maps.grid.spacing
         depth = smooth(maps[: layers.classes].sum(axis=0), 5 * per_mm)
@@ -52,6 +52,17 @@ def _likeness(head: Head, layers: Layers, values: np.ndarray) -> np.ndarray:
     return np.interp(values, [*rising, *falling], [0, 1, 1, 0])
 
 
+def _foreign(shades: np.ndarray, step: float, head: Head, layers: Layers) -> np.ndarray:
+    """Voxels far beyond GM and WM on the side away from CSF, which would pass for one of them.
+
+    In T1 these are fat and flowing blood; in T2 and PD, bone and the voids of vessels.
+    """
+    solid = head.levels[layers.solid]
+    if head.levels.max() > solid.max():
+        return shades < int(0.6 * solid.min() / step)
+    return shades > int(1.35 * solid.max() / step)
+
+
 def _fluid_odds(head: Head, layers: Layers, values: np.ndarray) -> np.ndarray:
     """The log odds of CSF against what lies beside the skull's cavity, by intensity alone."""
     fluids = np.delete(head.levels, layers.solid)
@@ -64,13 +75,15 @@ def _fluid_odds(head: Head, layers: Layers, values: np.ndarray) -> np.ndarray:
     shares = np.select([mixture.group == layers.classes + k for k in (0, 1)], [0.7, 0.3])
     outside = shares @ (densities / spread) / shares[np.unique(mixture.group, True)[1]].sum()
     width = 0.05 + 0.1 * fluids[0]
-    gap = np.minimum(values - fluids[0], 0 if fluids[0] > 1 else np.inf)  # bright CSF varies much
+    gap = np.minimum(values - fluids[0], 0 if fluids[0] > 1.5 else np.inf)  # bright CSF varies much
     inside = np.exp(-((gap / width) ** 2) / 2) / width
     odds = np.log((inside + 1e-3) / (outside + 1e-3))
     return np.clip(odds, -_MOST_EVIDENCE, _MOST_EVIDENCE).astype(np.float32)
 
 
-def _envelope(likeness: np.ndarray, expected: _Expected, voxel_mm: float) -> np.ndarray:
+def _envelope(
+    likeness: np.ndarray, expected: _Expected, voxel_mm: float, reach_mm: float
+) -> np.ndarray:
     """A thick core of tissue joined to the deep brain, and the slopes that fall away from it.
 
     Dura and vessels are too thin to be core, and lie across a dark valley from the cortex.
@@ -84,7 +97,7 @@ def _envelope(likeness: np.ndarray, expected: _Expected, voxel_mm: float) -> np.
     needed = (27**passes * np.clip(1.15 - 0.5 * belief, 0, 1)).astype(np.uint16)
     core = neighbour_sums(tissue.astype(np.uint16), passes) > nearest(needed, shape)
     core = flood(core & nearest((depth > 0.95) & (solid > 0.9), shape), core)
-    slopes = flood(core, dilated(core, max(round(_REACH_MM / voxel_mm), 1)), likeness, _RISE)
+    slopes = flood(core, dilated(core, max(round(reach_mm / voxel_mm), 1)), likeness, _RISE)
     return slopes | nearest((depth > 0.9) & (solid > 0.3), shape)
 
 
@@ -117,7 +130,11 @@ def find_edges(
     (shades, likeness), expected = parallel_map(lambda job: job(), jobs)
     if lesion is not None:
         likeness[lesion] = 100  # so that the cortex beyond it stays joined to the brain
-    envelope = _envelope(likeness, expected, float(grid.spacing.mean()))
+    # Where CSF looks like tissue, as in PD, the core holds the CSF too and there is no slope.
+    distinct = _likeness(head, layers, head.levels).min() < 0.5
+    envelope = _envelope(likeness, expected, float(grid.spacing.mean()), _REACH_MM * distinct)
     odds = _fluid_odds(head, layers, intensities)[nearest(shades, expected.grid.shape)]
     mask = _cavity(odds, envelope & (likeness > 30), expected)
+    # Where the atlas is sure of tissue they stay: nuclei rich in iron are as dark in T2.
+    envelope &= ~(_foreign(shades, step, head, layers) & nearest(expected.solid < 0.9, grid.shape))
     return mask, envelope & mask

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from mrseg.air import quieted
-from mrseg.atlas import Atlas, AtlasTransform
+from mrseg.atlas import Atlas, AtlasTransform, magnified
 from mrseg.maps import Registration
 from mrseg.registration.affine import CONVINCING, SPACING_MM, fit_atlas, reference_of
-from mrseg.registration.align import align, levels_of
-from mrseg.resample import resample, shrink
+from mrseg.registration.align import align, pyramid_of
+from mrseg.resample import regridded, sample, shrink
 from mrseg.threads import parallel_map
-from mrseg.volume import Scan, Volume
+from mrseg.volume import Scan, Volume, bounding_box
 
 _LARGEST_BRAIN_ML = 2400
 
@@ -28,6 +28,12 @@ def register(
 
     `mask` lies on the first scan's grid. It is a second chance, should the whole image mislead.
     """
+    if atlas is not None and (factor := atlas.magnification) != 1:
+        found = register([magnified(scan, factor) for scan in scans], atlas.life_size, mask)
+        assert found.transform is not None
+        scaling = np.diag([factor, factor, factor, 1])
+        shrunk = [np.linalg.solve(scaling, pose @ scaling) for pose in found.alignments]
+        return Registration(found.transform.magnified(1 / factor), tuple(shrunk), found.stripped)
     first, *others = scans
     tasks: list[Callable[[], Any]] = [partial(_locate, first, atlas, mask)]
     if atlas is not None:  # the other core loads ITK while the search runs
@@ -35,8 +41,8 @@ def register(
     transform, stripped = parallel_map(lambda task: task(), tasks)[0]
     alignments = []
     if others:
-        pyramid = levels_of(first)
-        alignments = parallel_map(lambda other: align(first, pyramid, other), others)
+        pyramid = pyramid_of(first)
+        alignments = parallel_map(lambda other: align(first, pyramid, other, atlas), others)
     return Registration(transform, (np.eye(4), *alignments), stripped)
 
 
@@ -44,20 +50,36 @@ def _locate(
     scan: Scan, atlas: Atlas | None, mask: np.ndarray | None
 ) -> tuple[AtlasTransform | None, bool]:
     if atlas is None:
-        filled = np.count_nonzero(scan.data)
+        filled = int(np.count_nonzero(scan.data))
         return None, filled < 0.8 * scan.data.size and (
             filled * scan.grid.voxel_ml < _LARGEST_BRAIN_ML
         )
-    transform = fit_atlas(shrink(quieted(scan), SPACING_MM), atlas)
+    # Slices are planned on the head, so the voxels' own axes are the better start. They also
+    # make the result the same however the header is turned or shifted.
+    upright = Volume(quieted(scan).data, np.diag([*scan.grid.spacing.round(5), 1]))
+    transform = fit_atlas(shrink(upright, SPACING_MM), atlas)
     if mask is not None and transform.similarity < CONVINCING:
-        masked = fit_atlas(shrink(Volume(scan.data * mask, scan.affine), SPACING_MM), atlas)
+        masked = fit_atlas(shrink(Volume(scan.data * mask, upright.affine), SPACING_MM), atlas)
         transform = max(transform, masked, key=lambda fit: fit.similarity)
-    return transform, _is_stripped(scan, atlas, transform)
+    stripped = _is_stripped(Volume(scan.data, upright.affine), atlas, transform)
+    if not stripped:
+        imaged = upright.crop(bounding_box(scan.data > 0))
+        if _share_in_view(imaged, atlas, transform) < _share_in_view(upright, atlas, transform):
+            transform = fit_atlas(shrink(imaged, SPACING_MM), atlas)  # padding is not air
+    affine = transform.affine @ upright.affine @ np.linalg.inv(scan.affine)
+    return AtlasTransform(affine, transform.similarity), stripped
 
 
-def _is_stripped(scan: Scan, atlas: Atlas, transform: AtlasTransform) -> bool:
+def _share_in_view(image: Volume, atlas: Atlas, transform: AtlasTransform) -> float:
+    """How much of the atlas's brain and skull the image covers, in whole percent."""
+    probe = reference_of(atlas).fine
+    extent = Volume(np.ones((1, 1, 1), np.float32), regridded(image.grid, (1, 1, 1)).affine)
+    return round(100 * probe.read(extent, np.linalg.inv(transform.affine)[None])[1].mean())
+
+
+def _is_stripped(scan: Volume, atlas: Atlas, transform: AtlasTransform) -> bool:
     """Whether the scan is zero where the skull and the scalp would be."""
     reference = reference_of(atlas)
-    values = resample(scan, reference.grid, np.linalg.inv(transform.affine), fill=np.nan)
-    shell = values[(reference.nearness > 0.12) & (reference.nearness < 0.3)]
+    voxels = np.argwhere((reference.nearness > 0.12) & (reference.nearness < 0.3)).T
+    shell = sample(scan, reference.grid, voxels, np.linalg.inv(transform.affine), fill=np.nan)
     return bool(np.count_nonzero(shell == 0) > 0.6 * np.count_nonzero(~np.isnan(shell)))

@@ -179,6 +179,6 @@ def fit_atlas(small: Volume, atlas: Atlas) -> AtlasTransform:
             similarity, pose = rival, rival_pose
     polished = fit.polished(pose)
     final = fit.reference.similarity(fit.image, polished)
-    if search.plausible(polished) and final > similarity - 0.03:
-        similarity, pose = final, polished
+    if search.plausible(polished) and final > 0.75 * similarity:  # else it has wandered off
+        similarity, pose = max(final, similarity), polished
     return AtlasTransform(np.linalg.inv(pose), similarity)

@@ -48,20 +48,20 @@ def maximise_information(
     *,
     rigid: bool,
     samples: int,
-    first_step: float = 0.25,
+    step: float = 0.25,
 ) -> np.ndarray:
     """Improve `pose`, from the fixed world to the moving one, level by level.
 
     Each level is a fixed image, the region of it to sample, and a moving image. The first step
-    of each is `first_step` voxels long.
+    of each is `step` voxels long.
     """
     for fixed, region, moving in levels:
         # Seen through the pose so far, the moving image needs only a change near the identity.
         centre = fixed.affine @ [*np.argwhere(region).mean(axis=0), 1]
         change = sitk.Euler3DTransform() if rigid else sitk.AffineTransform(3)
         change.SetCenter(centre[:3].tolist())
-        step_mm = first_step * float(fixed.grid.spacing.min())
-        method = _method(samples, np.count_nonzero(region), step_mm)
+        step_mm = step * float(fixed.grid.spacing.min())
+        method = _method(samples, int(region.sum()), step_mm)
         lever = 0.2 * np.mean(fixed.grid.spacing * fixed.grid.shape)
         method.SetOptimizerScales([lever**2] * (3 if rigid else 9) + [1.0] * 3)
         method.SetMetricFixedMask(_image(region.astype(np.uint8), fixed.affine))

@@ -1,0 +1,185 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from mrseg.air import quieted
+from mrseg.atlas import magnified
+from mrseg.io.atlases import load_atlas
+from mrseg.masking import find_brain
+from mrseg.masking.warp import jacobian, unfolded
+from mrseg.registration import register
+from mrseg.resample import resample
+from mrseg.threads import limit_threads
+from mrseg.validation.phantom import acquire, build_anatomy
+from mrseg.volume import Volume
+
+
+@pytest.fixture(scope="module")
+def anatomy():
+    return build_anatomy(2.0, subject=2)
+
+
+@pytest.fixture(scope="module")
+def phantom(anatomy):
+    return acquire(anatomy, rf=40)
+
+
+@pytest.fixture(scope="module")
+def registered(phantom):
+    return register(phantom.scans, load_atlas())
+
+
+def brain_of(scan, atlas=None, **given):
+    atlas = atlas or load_atlas()
+    return find_brain(scan, atlas, register([scan], atlas), **given)
+
+
+def dice(a, b):
+    return 2 * np.sum(a & b) / (a.sum() + b.sum())
+
+
+def assert_right(brain, phantom):
+    solid = np.isin(phantom.labels, (1, 2))
+    assert dice(brain.mask, phantom.mask) > 0.96
+    assert brain.envelope[solid].mean() > 0.99
+    assert not np.any(brain.envelope & ~brain.mask)
+
+
+def expected_labels(phantom, transform):
+    atlas = load_atlas()
+    priors = resample(Volume(atlas.priors, atlas.grid.affine), phantom.grid, transform)
+    return (priors.argmax(axis=0) + 1) * (priors.sum(axis=0) > 0.5)
+
+
+@pytest.mark.parametrize("contrast", ["T1w", "T2w", "PDw"])
+def test_the_brain_is_found_in_any_contrast(anatomy, contrast):
+    phantom = acquire(anatomy, contrasts=(contrast,), rf=60)
+    assert_right(brain_of(phantom.scans[0]), phantom)
+
+
+def test_the_warp_beats_the_affine_fit_and_does_not_fold(phantom, registered):
+    transform = find_brain(phantom.scans[0], load_atlas(), registered).transform
+    before, after = (
+        np.mean((expected_labels(phantom, each) != phantom.labels)[phantom.mask])
+        for each in (registered.transform, transform)
+    )
+    assert after < 0.85 * before
+    shifts = transform.displacement
+    assert jacobian(Volume(shifts.data, transform.affine @ shifts.affine)).min() > 0.2
+
+
+def test_a_folded_field_is_unfolded():
+    field = Volume(np.random.default_rng(0).normal(0, 3, (3, 9, 9, 9)), np.eye(4))
+    assert jacobian(field).min() < 0 < jacobian(unfolded(field)).min()
+
+
+def test_dura_as_bright_as_cortex_stays_out_of_the_envelope(phantom, registered):
+    scan = phantom.scans[0]
+    gap = ndimage.distance_transform_edt(phantom.fractions["GM"] + phantom.fractions["WM"] < 0.5)
+    dura = (gap > 1.9) & (gap < 2.5) & ~ndimage.binary_erosion(phantom.mask, iterations=2)
+    data = np.where(dura, np.median(scan.data[phantom.labels == 1]), scan.data)
+    brain = find_brain(replace(scan, data=data), load_atlas(), registered)
+    assert brain.mask[dura].mean() > 2 * brain.envelope[dura].mean()
+    assert brain.envelope[dura].mean() < 0.15
+
+
+@pytest.mark.parametrize(("contrast", "brightness"), [("T1w", 2.5), ("T2w", 0.05)])
+def test_vessels_in_the_csf_stay_out_of_the_envelope(anatomy, registered, contrast, brightness):
+    phantom = acquire(anatomy, contrasts=(contrast,))
+    scan = phantom.scans[0]
+    vessels = (phantom.fractions["CSF"] > 0.9) & ndimage.binary_erosion(phantom.mask, iterations=5)
+    vessels[:, ::2] = vessels[:, 1::4] = False
+    data = np.where(vessels, brightness * np.median(scan.data[phantom.labels == 2]), scan.data)
+    brain = find_brain(replace(scan, data=data), load_atlas(), registered)
+    assert brain.envelope[vessels].mean() < 0.15
+
+
+def test_large_ventricles_stay_in_the_mask_and_draw_the_atlas_after_them(phantom, registered):
+    scan = phantom.scans[0]
+    deep = ndimage.distance_transform_edt(phantom.mask) > 22
+    ventricles = ndimage.binary_dilation(deep & (phantom.labels == 3), iterations=4)
+    fluid = np.median(scan.data[phantom.fractions["CSF"] > 0.95])
+    data = np.where(ventricles, fluid, scan.data)
+    brain = find_brain(replace(scan, data=data), load_atlas(), registered)
+    assert brain.mask[ventricles].all()
+    before, after = (
+        np.mean(expected_labels(phantom, each)[ventricles] == 3)
+        for each in (registered.transform, brain.transform)
+    )
+    assert after > 1.5 * before
+
+
+def test_air_as_bright_as_tissue_is_silenced(phantom):
+    scan = phantom.scans[0]
+    assert quieted(scan) is scan
+    white = np.median(scan.data[phantom.labels == 2])
+    noise = np.random.default_rng(0).uniform(0, 1.3 * white, scan.grid.shape).astype(np.float32)
+    data = np.where(~phantom.mask & (scan.data < 0.25 * white), noise, scan.data)
+    assert dice(brain_of(replace(scan, data=data)).mask, phantom.mask) > 0.95
+
+
+def test_a_stripped_brain_is_its_non_zero_voxels(anatomy):
+    scan = acquire(anatomy, head=False).scans[0]
+    brain = brain_of(scan)
+    assert np.array_equal(brain.mask, scan.data > 0)
+    assert brain.envelope is None and brain.transform.displacement is not None
+
+
+def test_csf_clipped_to_zero_stays_in_a_stripped_brain(phantom):
+    scan = phantom.scans[0]
+    fluid = np.median(scan.data[phantom.fractions["CSF"] > 0.95])
+    data = np.maximum(scan.data - fluid, 0) * phantom.mask
+    brain = brain_of(replace(scan, data=data))
+    assert np.array_equal(brain.mask, ndimage.binary_fill_holes(data > 0))
+    assert np.any(brain.mask & (data == 0))
+
+
+def test_a_loosely_stripped_brain_is_stripped_again(phantom, registered):
+    scan = phantom.scans[0]
+    loose = replace(scan, data=scan.data * ndimage.binary_dilation(phantom.mask, iterations=4))
+    assert_right(find_brain(loose, load_atlas(), replace(registered, stripped=True)), phantom)
+
+
+def test_a_given_mask_is_kept(phantom, registered):
+    mask = phantom.mask.copy()
+    mask[:, : mask.shape[1] // 3] = False
+    brain = find_brain(phantom.scans[0], load_atlas(), registered, mask)
+    assert np.array_equal(brain.mask, mask) and brain.envelope is None
+
+
+def test_a_lesion_is_in_the_mask_whatever_it_holds(phantom, registered):
+    scan = phantom.scans[0]
+    lesion = phantom.mask.copy()
+    lesion[np.flatnonzero(phantom.mask.any(axis=(1, 2)))[14] :] = False
+    for value in (0, 10 * scan.data.max()):
+        hurt = replace(scan, data=np.where(lesion, np.float32(value), scan.data))
+        brain = find_brain(hurt, load_atlas(), registered, None, lesion)
+        assert brain.mask[lesion].all()
+        assert_right(brain, phantom)
+
+
+def test_a_small_atlas_of_other_classes_with_no_surroundings_works(phantom):
+    bundled = load_atlas()
+    grey, white, fluid = bundled.priors
+    deep = np.minimum(bundled.regions["deepGM"], grey)
+    atlas = replace(
+        bundled,
+        grid=magnified(bundled.grid, 0.1),
+        templates={"T1w": bundled.templates["T1w"]},
+        classes=("CSF", "cortex", "nuclei", "white"),
+        priors=np.stack([fluid, grey - deep, deep, white]),
+        regions={},
+    )
+    assert_right(brain_of(magnified(phantom.scans[0], 0.1), atlas), phantom)
+
+
+def test_threads_change_no_bit(head):
+    registration = register(head.scans, load_atlas())
+    results = []
+    for count in (1, 2):
+        with limit_threads(count):
+            brain = find_brain(head.scans[0], load_atlas(), registration)
+        results.append((brain.mask, brain.envelope, brain.transform.displacement.data))
+    assert all(map(np.array_equal, *results))
