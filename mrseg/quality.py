@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations, product
+from itertools import product
 
 import numpy as np
 
@@ -22,7 +22,7 @@ NO_FIT, POOR_FIT = 0.35, 0.48
 LOW_CONTRAST_TO_NOISE, LOW_SEPARATION = 1.5, 2.5
 MOST_OUT_OF_VIEW, MOST_LEFT_OUT = 0.01, 0.06
 LARGEST_CUT_FACE_CM2 = 15
-LARGEST_TURN_DEGREES, LARGEST_STRETCH = 60, 1.35
+LARGEST_TURN_DEGREES, LARGEST_STRETCH = 60, 1.38
 TOTAL_ML = (700, 2300)
 TISSUE_SHARES = {"GM": (0.30, 0.68), "WM": (0.18, 0.50), "CSF": (0.04, 0.45)}
 
@@ -49,7 +49,7 @@ def assess(segmentation: Segmentation, atlas: Atlas | None) -> Segmentation:
         raise NotABrainError(
             f"{scan.source.name}: no tissue could be fitted; check it and any mask"
         )
-    quality = _contrast(segmentation)
+    quality = _contrast(segmentation) if {"GM", "WM"} <= segmentation.shares.keys() else {}
     if atlas is not None and transform is not None:
         quality["atlas_fit"] = float(transform.similarity)
         quality |= _pose(transform) | _coverage(segmentation, atlas, transform)
@@ -73,19 +73,16 @@ def assess(segmentation: Segmentation, atlas: Atlas | None) -> Segmentation:
 
 
 def _contrast(segmentation: Segmentation) -> dict[str, float]:
-    """How far GM lies from WM over all scans; without them, how far the closest classes do."""
+    """How far GM lies from WM over all scans, against the noise and their own spread."""
     model, classes = segmentation.model, list(segmentation.shares)
-    pairs = list(combinations(range(len(classes)), 2))
-    if "GM" in classes and "WM" in classes:
-        pairs = [(classes.index("GM"), classes.index("WM"))]
-    own = model.covariances[model.fractions.argmax(axis=0)]  # of each class's purest component
-    to_noise, to_spread = [], []
-    for one, other in pairs:
-        gap = (model.class_means[one] - model.class_means[other]) / model.noise
-        spread = (own[one] + own[other]) / 2 / np.outer(model.noise, model.noise)
-        to_noise.append(float(np.linalg.norm(gap)))
-        to_spread.append(float(np.sqrt(gap @ np.linalg.pinv(spread) @ gap)))
-    return {"contrast_to_noise": min(to_noise, default=0), "separation": min(to_spread, default=0)}
+    tissues = [classes.index("GM"), classes.index("WM")]
+    gap = np.subtract(*model.class_means[tissues]) / model.noise
+    purest = model.fractions.argmax(axis=0)[tissues]
+    spread = model.covariances[purest].mean(axis=0) / np.outer(model.noise, model.noise)
+    return {
+        "contrast_to_noise": float(np.linalg.norm(gap)),
+        "separation": float(np.sqrt(gap @ np.linalg.pinv(spread) @ gap)),
+    }
 
 
 def _pose(transform: AtlasTransform) -> dict[str, float]:
@@ -124,7 +121,10 @@ def _coverage(
         prior for name, prior in zip(atlas.classes, atlas.priors, strict=True) if name != "CSF"
     ]
     first, steps, lattice = _lattice_over(atlas, scan.grid, transform)
-    brain = resample(Volume(np.sum(solid, axis=0), atlas.grid.affine), lattice, transform) > 0.8
+    # By the affine alone: the warp would shrink the atlas into whatever is left.
+    brain = (
+        resample(Volume(np.sum(solid, axis=0), atlas.grid.affine), lattice, transform.affine) > 0.8
+    )
     voxels = (np.argwhere(brain) * steps + first).astype(np.int32)
     count = max(len(voxels), 1)
     visible = voxels[((voxels >= 0) & (voxels < scan.grid.shape)).all(axis=1)].T
@@ -172,7 +172,7 @@ def _doubts_about_figures(quality: dict[str, float], scan: Scan) -> Iterator[str
         yield f"about {lost:.0%} of the brain is blank or outside the mask, so volumes are too low"
     if (lost := quality.get("missing_from_others", 0)) > MOST_LEFT_OUT:
         yield f"a further scan misses about {lost:.0%} of the brain"
-    contrast, separation = quality["contrast_to_noise"], quality["separation"]
+    contrast, separation = (quality.get(key, np.inf) for key in ("contrast_to_noise", "separation"))
     if not (contrast >= LOW_CONTRAST_TO_NOISE and separation >= LOW_SEPARATION):
         yield (
             "the tissues can hardly be told apart "
