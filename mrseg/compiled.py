@@ -39,6 +39,14 @@ def private_temporary_folder() -> Path:
     return folder
 
 
+class _HomeLocator(caching.UserWideCacheLocator):
+    def ensure_cache_path(self) -> None:
+        # For a user with no home, Numba would make a folder called "~" in the working directory.
+        if not Path(self.get_cache_path()).is_absolute():
+            raise FileNotFoundError("there is no home folder")
+        super().ensure_cache_path()
+
+
 class _TemporaryLocator(caching.InTreeCacheLocator):
     def get_cache_path(self) -> str:
         return str(private_temporary_folder() / self.get_suitable_cache_subpath(self._py_file))
@@ -61,7 +69,9 @@ class _KernelCache(caching.FunctionCache):
 
     class _impl_class(caching.CompileResultCacheImpl):
         _locator_classes = [
-            *caching.CacheImpl._locator_classes,
+            caching.UserProvidedCacheLocator,
+            caching.InTreeCacheLocator,
+            _HomeLocator,
             _TemporaryLocator,
             _InstalledLocator,
         ]

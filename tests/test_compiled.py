@@ -18,11 +18,13 @@ def double(x):
 """
 # Permissions do not bind root, so writing is refused where Python reports it instead.
 READ_ONLY = """
-import os, sys
+import os, pwd, sys
+
+pwd.getpwuid = {}.__getitem__  # as in a container, run under any UID
 
 def refuse(event, args):
     writes = event == "os.mkdir" or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR))
-    if writes and not any(str(args[0]).startswith(place) for place in sys.argv[1:]):
+    if writes and not any(os.path.abspath(args[0]).startswith(place) for place in sys.argv[1:]):
         raise OSError(30, "Read-only file system")
 
 sys.addaudithook(refuse)
@@ -42,6 +44,7 @@ def compiles(tmp_path):
         done = subprocess.run(
             [sys.executable, "-c", READ_ONLY, *(tmp_path / name for name in writable)],
             env={"PYTHONPATH": str(tmp_path / "site"), "TMPDIR": str(tmp_path / "tmp")},
+            cwd=tmp_path / "tmp",
             capture_output=True,
             text=True,
         )
@@ -55,6 +58,7 @@ def test_a_read_only_install_caches_among_the_temporary_files(compiles, tmp_path
     assert compiles(writable=["tmp"])
     assert list((tmp_path / "tmp").glob(f"mrseg-{os.getuid()}/*/*.nbi"))
     assert not compiles(writable=["tmp"])
+    assert len(list((tmp_path / "tmp").iterdir())) == 1  # it is the working directory too
 
 
 def test_what_the_installer_compiled_is_used_when_read_only(compiles):
