@@ -18,7 +18,7 @@ from mrseg.maps import Segmentation
 from mrseg.resample import resample, sample
 from mrseg.volume import Grid, Scan, Volume
 
-NO_FIT, POOR_FIT = 0.35, 0.48
+NO_FIT, POOR_FIT = 0.40, 0.48
 LOW_CONTRAST_TO_NOISE, LOW_SEPARATION = 1.5, 2.5
 MOST_OUT_OF_VIEW, MOST_LEFT_OUT = 0.01, 0.06
 LARGEST_CUT_FACE_CM2 = 15

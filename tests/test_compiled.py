@@ -24,7 +24,7 @@ pwd.getpwuid = {}.__getitem__  # as in a container, run under any UID
 
 def refuse(event, args):
     writes = event == "os.mkdir" or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR))
-    if writes and not any(os.path.abspath(args[0]).startswith(place) for place in sys.argv[1:]):
+    if writes and not os.path.abspath(str(args[0])).startswith(tuple(sys.argv[1:])):
         raise OSError(30, "Read-only file system")
 
 sys.addaudithook(refuse)
@@ -42,7 +42,7 @@ def compiles(tmp_path):
 
     def run(writable=()):
         done = subprocess.run(
-            [sys.executable, "-c", READ_ONLY, *(tmp_path / name for name in writable)],
+            [sys.executable, "-B", "-c", READ_ONLY, *(tmp_path / name for name in writable)],
             env={"PYTHONPATH": str(tmp_path / "site"), "TMPDIR": str(tmp_path / "tmp")},
             cwd=tmp_path / "tmp",
             capture_output=True,
