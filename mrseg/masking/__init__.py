@@ -39,7 +39,9 @@ def find_brain(
         brain = find_brain(magnified(scan, factor), atlas.life_size, larger, mask, lesion)
         brain = replace(brain, transform=brain.transform and brain.transform.magnified(1 / factor))
     elif mask is not None:
-        brain = Brain(mask, None, _fit_closed(scan, atlas, affine, mask, lesion).transform)
+        # The mask has no say in the warp: the atlas must not shrink to fit one that lacks a lobe.
+        head = _fit_whole(scan, atlas, affine, lesion, registration.stripped)
+        brain = Brain(mask, None, head.transform)
     elif registration.stripped:
         brain = _in_stripped(scan, atlas, affine, lesion)
     else:
@@ -47,23 +49,24 @@ def find_brain(
     return brain if lesion is None else replace(brain, mask=brain.mask | lesion)
 
 
-def _fit_closed(
-    scan: Scan, atlas: Atlas, affine: AtlasTransform, mask: np.ndarray, lesion: np.ndarray | None
+def _fit_whole(
+    scan: Scan, atlas: Atlas, affine: AtlasTransform, lesion: np.ndarray | None, stripped: bool
 ) -> Head:
-    box = bounding_box(mask, 2)
-    usable = mask[box].astype(np.float32)
+    """The coarse model alone, on the scan's own voxels."""
+    filled_in = scan.data > 0
+    box = bounding_box(filled_in, 2 if stripped else 0)
+    image = quieted(scan).crop(box)
+    usable = filled_in[box].astype(np.float32) if stripped else np.ones_like(image.data)
     if lesion is not None:
         usable[lesion[box]] = -1
-    image = scan.crop(box)
-    layers = Layers(atlas, closed=True)
-    return fit_head(image, Volume(usable, image.affine), layers, affine)
+    return fit_head(image, Volume(usable, image.affine), Layers(atlas, stripped), affine)
 
 
 def _in_stripped(
     scan: Scan, atlas: Atlas, affine: AtlasTransform, lesion: np.ndarray | None
 ) -> Brain:
     mask = scan.data > 0
-    head = _fit_closed(scan, atlas, affine, mask, lesion)
+    head = _fit_whole(scan, atlas, affine, lesion, stripped=True)
     if head.levels.min() < _BLACK:
         box = bounding_box(mask)
         mask[box] = filled(mask[box])
@@ -89,7 +92,7 @@ def _in_head(scan: Scan, atlas: Atlas, affine: AtlasTransform, lesion: np.ndarra
     if lesion is not None:
         hurt = stretch(lesion[box].T, image.grid.shape) > 0.5
         usable = Volume(np.where(hurt, np.float32(-1), np.float32(1)), image.affine)
-    layers = Layers(atlas, closed=False)
+    layers = Layers(atlas, stripped=False)
     head = fit_head(image, usable, layers, affine)
     found = [np.zeros(scan.grid.shape, bool, order="F") for _ in range(2)]
     for whole, region in zip(found, find_edges(image, head, layers, hurt), strict=True):

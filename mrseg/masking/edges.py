@@ -135,6 +135,9 @@ def find_edges(
     envelope = _envelope(likeness, expected, float(grid.spacing.mean()), _REACH_MM * distinct)
     odds = _fluid_odds(head, layers, intensities)[nearest(shades, expected.grid.shape)]
     mask = _cavity(odds, envelope & (likeness > 30), expected)
-    # Where the atlas is sure of tissue they stay: nuclei rich in iron are as dark in T2.
-    envelope &= ~(_foreign(shades, step, head, layers) & nearest(expected.solid < 0.9, grid.shape))
+    foreign = _foreign(shades, step, head, layers) & (likeness < 100)
+    # Their rims, mixed with CSF, look like tissue. Where the atlas is sure of tissue, all stay:
+    # nuclei rich in iron are as dark in T2.
+    foreign |= dilated(foreign, 1) & nearest(expected.solid < 0.5, grid.shape)
+    envelope &= ~(foreign & nearest(expected.solid < 0.9, grid.shape))
     return mask, envelope & mask

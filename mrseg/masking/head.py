@@ -47,13 +47,13 @@ class Head:
 class Layers:
     """The atlas's classes and their surroundings, which sum to 1, around the skull's cavity."""
 
-    def __init__(self, atlas: Atlas, closed: bool) -> None:
-        self.closed = closed  # the brain has been cut out already, by stripping or by a mask
+    def __init__(self, atlas: Atlas, stripped: bool) -> None:
+        self.stripped = stripped  # the scan is stripped
         self.classes = len(atlas.classes)
         self.solid = [index for index, name in enumerate(atlas.classes) if name != "CSF"]
         box = cavity_box(atlas)
         priors = Volume(atlas.priors, atlas.grid.affine).crop(box)
-        if not closed and set(_SURROUNDINGS) <= set(atlas.regions):
+        if not stripped and set(_SURROUNDINGS) <= set(atlas.regions):
             outside = [atlas.regions[name][box] for name in _SURROUNDINGS]
             self.gaussians = list(_SURROUNDINGS.values())
         else:
@@ -88,10 +88,14 @@ class _Level:
             self.seen &= state > -0.1
             self.fitted &= state > 0.9
         if np.count_nonzero(self.fitted) < 200:
-            raise NotABrainError("the scan, or its mask, holds too little of a brain to segment")
+            raise NotABrainError(
+                "too little of a brain is in view and outside the lesion mask; check both"
+            )
         self.points = np.flatnonzero(self.fitted)
         self.values = values.reshape(1, -1)[:, self.points]
-        self.some = np.random.default_rng(0).permutation(len(self.points))[:_SAMPLE]
+        # Drawn on the whole grid, so that a few points more or fewer leave the rest of it alone.
+        lots = np.random.default_rng(0).random(self.fitted.size)[self.points]
+        self.some = np.flatnonzero(lots * len(lots) < _SAMPLE)
 
     def doubted(self, priors: np.ndarray) -> np.ndarray:
         """Priors at the points, such that any tissue can be anywhere in the skull."""
@@ -107,11 +111,11 @@ class _Level:
     def posteriors(self, priors: np.ndarray, shares: np.ndarray) -> tuple[Volume, np.ndarray]:
         """The maps that the warp matches: the atlas's, and the scan's."""
         classes = self.layers.classes
-        found = np.where(self.seen & self.layers.closed, 0, priors[:classes])
+        found = np.where(self.seen & self.layers.stripped, 0, priors[:classes])
         found.reshape(classes, -1)[:, self.points] = shares[:classes]
         atlas, scan = (
             maps[self.layers.solid]
-            if self.layers.closed  # stripping may or may not have left the outer CSF
+            if self.layers.stripped  # stripping may or may not have left the outer CSF
             else np.concatenate([maps[self.layers.solid], maps[:classes].sum(0, keepdims=True)])
             for maps in (priors, found)
         )
@@ -185,7 +189,7 @@ def _pure_levels(
 
 
 def fit_head(image: Volume, usable: Volume | None, layers: Layers, affine: AtlasTransform) -> Head:
-    """`usable` is 1 where to fit, 0 outside a closed brain and -1 in a lesion."""
+    """`usable` is 1 where to fit, 0 outside a stripped brain and -1 in a lesion."""
     image = Volume(image.data, affine.affine @ image.affine)
     if usable is not None:
         usable = Volume(usable.data, affine.affine @ usable.affine)

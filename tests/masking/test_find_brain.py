@@ -90,7 +90,8 @@ def test_vessels_in_the_csf_stay_out_of_the_envelope(anatomy, registered, contra
     phantom = acquire(anatomy, contrasts=(contrast,))
     scan = phantom.scans[0]
     vessels = (phantom.fractions["CSF"] > 0.9) & ndimage.binary_erosion(phantom.mask, iterations=5)
-    vessels[:, ::2] = vessels[:, 1::4] = False
+    vessels = ndimage.binary_opening(vessels, np.ones((2, 2, 2)))
+    vessels[:, np.arange(vessels.shape[1]) % 16 > 3] = False
     data = np.where(vessels, brightness * np.median(scan.data[phantom.labels == 2]), scan.data)
     brain = find_brain(replace(scan, data=data), load_atlas(), registered)
     assert brain.envelope[vessels].mean() < 0.15
@@ -142,11 +143,12 @@ def test_a_loosely_stripped_brain_is_stripped_again(phantom, registered):
     assert_right(find_brain(loose, load_atlas(), replace(registered, stripped=True)), phantom)
 
 
-def test_a_given_mask_is_kept(phantom, registered):
+def test_a_given_mask_is_kept_and_does_not_squeeze_the_atlas(phantom, registered):
     mask = phantom.mask.copy()
     mask[:, : mask.shape[1] // 3] = False
     brain = find_brain(phantom.scans[0], load_atlas(), registered, mask)
     assert np.array_equal(brain.mask, mask) and brain.envelope is None
+    assert dice(expected_labels(phantom, brain.transform) > 0, phantom.mask) > 0.96
 
 
 def test_a_lesion_is_in_the_mask_whatever_it_holds(phantom, registered):
