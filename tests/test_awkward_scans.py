@@ -185,7 +185,10 @@ def test_no_orientation_in_another_axis_order(head, head_result, data, tmp_path)
     shuffled = nib.orientations.apply_orientation(data, SAGITTAL)
     nib.AnalyzeImage(shuffled, np.diag([3, 3, 3, 1])).to_filename(tmp_path / "old.img")
     result = mrseg.segment(tmp_path / "old.img")
-    assert_volumes(result, head_result, 0.02)
+    # This order is a mirror image, which the atlas is not, so the thin outer CSF may differ more.
+    assert_volumes(result, head_result, 0.05)
+    for name in ("GM", "WM", "total"):
+        assert result.volumes[name] == pytest.approx(head_result.volumes[name], rel=0.01)
     assert result.dseg.header["sform_code"] == result.dseg.header["qform_code"] == 0
 
 
