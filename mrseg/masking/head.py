@@ -30,6 +30,7 @@ _SURROUNDINGS = {"skull": 2, "scalp": 3, "air": 1}  # Gaussians for each
 _BIAS_DEGREE = 3
 _SAMPLE = 12_000
 _BRIGHTEST = 6.0  # times GM and WM: a few brilliant voxels must not claim a Gaussian
+_LEFT_OVER = 0.1  # in a stripped scan, scales the prior of non-brain for a voxel that is not 0
 _DOUBT = 0.06  # the share of each prior that is spread over the other classes
 
 
@@ -86,7 +87,9 @@ class _Level:
         if usable is not None:
             state = resample(usable, self.grid, fill=None)
             self.seen &= state > -0.1
-            self.fitted &= state > 0.9
+            self.fitted &= state > 0.5
+            if layers.stripped:  # undo the mixing with zeros at the edge
+                values /= np.maximum(state, 0.5)
         if np.count_nonzero(self.fitted) < 200:
             raise NotABrainError(
                 "too little of a brain is in view and outside the lesion mask; check both"
@@ -102,6 +105,10 @@ class _Level:
         priors = priors.reshape(len(priors), -1).take(self.points, axis=1)
         for part in (priors[: self.layers.classes], priors[self.layers.classes :]):
             part += _DOUBT * (part.mean(axis=0) - part)
+        if self.layers.stripped:  # what stripping has kept is seldom anything but brain
+            outside = priors[self.layers.classes :]
+            priors[: self.layers.classes] += outside / self.layers.classes
+            outside *= _LEFT_OVER
         return priors + 1e-3
 
     def stray(self, priors: np.ndarray) -> float:

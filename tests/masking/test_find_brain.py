@@ -137,6 +137,13 @@ def test_csf_clipped_to_zero_stays_in_a_stripped_brain(phantom):
     assert np.any(brain.mask & (data == 0))
 
 
+def test_a_brain_stripped_of_all_its_csf_does_not_shrink_the_atlas(phantom):
+    solid = np.isin(phantom.labels, (1, 2))
+    brain = brain_of(replace(phantom.scans[0], data=phantom.scans[0].data * solid))
+    assert brain.envelope is None
+    assert np.isin(expected_labels(phantom, brain.transform)[solid], (1, 2)).mean() > 0.93
+
+
 def test_a_loosely_stripped_brain_is_stripped_again(phantom, registered):
     scan = phantom.scans[0]
     loose = replace(scan, data=scan.data * ndimage.binary_dilation(phantom.mask, iterations=4))
