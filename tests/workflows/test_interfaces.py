@@ -35,6 +35,7 @@ def test_its_outputs_reach_another_workflows_nodes(brain_files, tmp_path):
     outer, sink = Workflow("outer", base_dir=tmp_path), Node(Merge(3), "sink")
     taken = [f"outputnode.{name}" for name in ("probseg", "preproc", "sidecar")]
     outer.connect([(inner, sink, list(zip(taken, ("in1", "in2", "in3"), strict=True)))])
+    outer.config["execution"]["crashdump_dir"] = str(tmp_path)
     nodes = {node.name: node for node in outer.run()}
     assert set(nodes) == {"register", "segment", "write", "sink"}
     paths = [Path(path) for path in nodes["sink"].result.outputs.out]

@@ -21,8 +21,8 @@ from mrseg.io.nifti import voxel_count
 from mrseg.io.staging import discard_leftovers, leftovers, staging, writing
 from mrseg.options import Options
 
-_BASE_BYTES = 400 * 2**20  # a worker with its libraries and the atlas
-_BYTES_PER_VOXEL = 45
+_BASE_BYTES = 500 * 2**20  # a worker with its libraries and the atlas
+_BYTES_PER_VOXEL = 50
 
 
 @dataclass(frozen=True)
