@@ -75,10 +75,12 @@ def _segment_brain(
     announce("Denoising")
     voxels = _voxels(first, brain.mask if lesion is None else brain.mask & ~lesion, options)
     channels = read_channels(scans, registered.alignments, voxels, not options.no_denoise)
-    envelope = None if brain.envelope is None else voxels.crop(brain.envelope)
+    envelope = voxels.crop(first.data) > 0  # some tools that strip a brain blank its CSF too
+    if brain.envelope is not None:
+        envelope &= voxels.crop(brain.envelope)
 
     announce("Fitting the tissues")
-    rim = voxels.edge() if envelope is None else voxels.edge() | ~envelope
+    rim = voxels.edge() | ~envelope
     if atlas is None or brain.transform is None:
         outline = model.outline_without_atlas(voxels, channels, rim, first.source.contrast, options)
     else:

@@ -46,7 +46,7 @@ class Volume:
         return Grid(self.data.shape[-3:], self.affine)
 
     def crop(self, box: Box) -> Volume:
-        return Volume(self.data[(..., *box)], self.grid.crop(box).affine)
+        return Volume(self.data[..., box[0], box[1], box[2]], self.grid.crop(box).affine)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from mrseg.mixture.components import Components, Estimator, Moments
 
 

@@ -25,15 +25,16 @@ class PartialVolume:
     composition: np.ndarray  # (mixed, pure)
     extra_means: np.ndarray  # (mixed, channel)
     extra_covariances: np.ndarray  # (mixed, channel, channel)
-    shared: bool = False  # one covariance for all the pure components
+    # Draws the pure covariances together, as if each had this many more points from a common one.
+    kinship: float = 0.0
 
     def update(self, moments: Moments, previous: Components) -> Components:
         parts = self._pure_moments(moments, previous)
-        if self.shared:
-            pooled = parts.scatters.sum(0) / parts.counts.sum()
-            parts = replace(parts, scatters=parts.counts[:, None, None] * pooled)
-        pure = previous.select(slice(len(parts.counts)))
-        return self.expand(self.base.update(parts, pure), previous)
+        pure = self.base.update(parts, previous.select(slice(len(parts.counts))))
+        # The common covariance is fitted too: it is the harmonic mean. Its cost is then this.
+        log_dets = np.linalg.slogdet([*pure.precisions, pure.precisions.mean(0)])[1]
+        cost = self.kinship * np.sum(log_dets[-1] - log_dets[:-1]) / 2
+        return self.expand(replace(pure, penalty=pure.penalty - cost), previous)
 
     def expand(self, pure: Components, layout: Components) -> Components:
         """All components, from the pure ones and the groups, weights and classes of `layout`."""
@@ -64,7 +65,8 @@ class PartialVolume:
         weight = mix[:, :, None, None]
         explained = weight * gain @ second[:, None] @ gain.swapaxes(2, 3)
         unexplained = holds[:, :, None, None] * (covariances - weight * gain @ covariances)
-        counts, masses = holds.sum(0), moments.masses @ mix
+        common = np.linalg.inv(previous.precisions[:count].mean(0))
+        counts, masses = holds.sum(0) + self.kinship, moments.masses @ mix
         # Degrees of freedom depend on the mean of log u - u, over the pure points alone.
         tails = (moments.log_masses - moments.masses)[:count] / (moments.counts[:count] + 1e-300)
         return Moments.about(
@@ -72,6 +74,6 @@ class PartialVolume:
             counts,
             masses,
             np.einsum("cp,cpde,ce->pd", mix, gain, first),
-            (explained + unexplained).sum(0),
+            (explained + unexplained).sum(0) + self.kinship * common,
             masses + counts * np.minimum(tails, -1),
         )

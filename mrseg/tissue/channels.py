@@ -48,7 +48,7 @@ def read_channels(
         image = np.minimum(image / scale, _BRIGHTEST)
         if images:
             _impute(image, voxels.mask & ~present, images[0], sample)
-        denoiser = Denoiser(image, voxels.mask, sample)
+        denoiser = Denoiser(image, voxels.mask if images else present, sample)
         images.append(denoiser.filtered(voxels.grid.spacing) if denoise else image)
         scales.append(scale)
         noise.append(denoiser.noise)

@@ -24,6 +24,7 @@ _FACES = _SQUARES == 1
 _SHELLS = np.unique(np.abs(_STEPS), axis=0, return_inverse=True)[1].ravel()
 _EDGE = 11.0  # a difference of this many standard deviations is no noise at all
 _OUTSIDE = F32(1e6)  # further than any edge from every intensity
+_VESSEL = 3.0  # no step between tissues is this many times the typical intensity
 _FLATTEST = 0.15
 _FEWEST = 200  # voxels with all their neighbours; fewer say nothing about noise or blur
 # Squared differences over two steps against one: 2.5 across a perfect edge, 4 on a smooth ramp.
@@ -44,18 +45,18 @@ class Denoiser:
         sites = strides @ (indices + _REACH)
         self._differences = self._padded.take(sites + self._offsets[:, None])
         self._differences -= self._padded.take(sites)
-        self._whole = self._differences[:, (self._differences < _OUTSIDE / 2).all(0)]
+        self._whole = self._differences[:, (np.abs(self._differences) < _VESSEL).all(0)]
         self.noise = _noise(self._whole) if self._whole.shape[1] >= _FEWEST else 0.0
 
     def filtered(self, spacing: np.ndarray) -> np.ndarray:
-        """The image denoised and sharpened. Only its values in the mask mean anything."""
+        """The image denoised and sharpened. It is 0 outside the mask."""
         image = self._padded
         if self.noise > 1e-6:
             image = self._pooled(image, self._stein_weights(), _EDGE * self.noise)
         if amount := self._sharpening():
             near = np.exp(-((_STEPS * spacing / spacing.min()) ** 2).sum(1) / 2) * (_SQUARES <= 3)
-            image = self._pooled(image, -amount * near / (1 + near.sum()), float(_OUTSIDE) / 2)
-        return image[self._inner]
+            image = self._pooled(image, -amount * near / (1 + near.sum()), _VESSEL)
+        return np.where(image < _OUTSIDE, image, F32(0))[self._inner]
 
     def _pooled(self, image: np.ndarray, weights: np.ndarray, edge: float) -> np.ndarray:
         source, out = image.ravel(), np.full(image.size, _OUTSIDE)

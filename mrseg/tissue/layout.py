@@ -67,7 +67,7 @@ class Layout:
         return np.array(rows)
 
     def mixture(
-        self, pure: Components, base: Estimator, shared: bool
+        self, pure: Components, base: Estimator, kinship: float = 0.0
     ) -> tuple[Components, PartialVolume]:
         """All the components that follow from the pure ones, and their estimator."""
         count, channels = pure.means.shape
@@ -86,16 +86,15 @@ class Layout:
             spread = np.outer(pure.means[csf], pure.means[csf]) * _RIM_SPREAD**2
             rows.append((group, 1.0, classes[csf], _RIM_SIGNAL * unit[csf], nothing, spread))
         for each in range(len(self.classes) * self.outliers):
-            spread = np.eye(channels) * _OUTLIER_SPREAD**2
-            rows.append(
-                (each, _OUTLIER_WEIGHT, classes[each], 0 * unit[0], pure.means[each], spread)
-            )
+            broad = np.eye(channels) * _OUTLIER_SPREAD**2
+            mean, none = pure.means[each], 0 * unit[0]
+            rows.append((each, _OUTLIER_WEIGHT, classes[each], none, mean, broad))
 
         def column(index: int, *shape: int) -> np.ndarray:
             return np.array([row[index] for row in rows]).reshape(-1, *shape)
 
         estimator = PartialVolume(
-            base, column(3, count), column(4, channels), column(5, channels, channels), shared
+            base, column(3, count), column(4, channels), column(5, channels, channels), kinship
         )
         total = count + len(rows)
         frame = Components.gaussians(

@@ -69,16 +69,13 @@ def outline_without_atlas(
     return Outline(layout, Priors(voxels, rough.weights + 1e-4, None, rim), start, rough, sample)
 
 
-def refine(
-    outline: Outline, channels: Channels, envelope: np.ndarray | None, options: Options
-) -> Stage:
+def refine(outline: Outline, channels: Channels, envelope: np.ndarray, options: Options) -> Stage:
     """The final field and components. The groups' scales are folded into the weights."""
     layout, priors, stage = outline.layout, outline.priors, outline.rough
     if degree := bias_degree(options):
         stage = stages.refine_field(stage, layout, priors, channels, envelope, degree)
-    values = channels.at(outline.sample)
     stage = stages.fit_mixture(
-        stage, layout, priors, values, outline.sample, outline.start.prior, options
+        stage, layout, priors, channels, outline.sample, outline.start.prior, options
     )
     return replace(stage, components=_rescaled(stage.components, stage.scales))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mrseg.atlas import Atlas, AtlasTransform
-from mrseg.resample import sample
+from mrseg.resample import resample, sample
 from mrseg.threads import parallel_map, spans
 from mrseg.tissue.layout import Layout
 from mrseg.tissue.voxels import Voxels
@@ -48,6 +48,16 @@ class Priors:
 
         parallel_map(fill, spans(len(self.voxels), 1 << 17))
         return out
+
+
+def fluid_is_blank(priors: Priors, layout: Layout, image: np.ndarray) -> bool:
+    """Whether the tool that stripped this brain also blanked its ventricles."""
+    if not isinstance(priors.maps, Volume) or not {"GM", "CSF"} <= set(layout.classes):
+        return False
+    middle = tuple(slice(size // 4, size - size // 4, 2) for size in image.shape)
+    fluid = Volume(priors.maps.data[layout.classes.index("CSF")], priors.maps.affine)
+    values = image[middle][resample(fluid, priors.voxels.grid.crop(middle), priors.transform) > 0.7]
+    return 2 * int(np.count_nonzero(values)) < len(values)
 
 
 def has_deep_grey(atlas: Atlas) -> bool:

@@ -27,15 +27,15 @@ def label_codes(classes: tuple[str, ...], lesion: bool) -> dict[str, int]:
 
 
 def finish(
-    voxels: Voxels, shares: np.ndarray, codes: dict[str, int], envelope: np.ndarray | None
+    voxels: Voxels, shares: np.ndarray, codes: dict[str, int], envelope: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Round (class, site) shares in place. Returns the labels by site, and each class's sum.
 
     Voxels outside the envelope become CSF.
     """
     lattice = voxels.lattice
-    if envelope is not None and "CSF" in codes:
-        outside = lattice.sites[~lattice.gather(envelope)]
+    if "CSF" in codes:
+        outside = np.flatnonzero(np.pad(voxels.mask & ~envelope, 1))
         for share, name in zip(shares, codes, strict=True):
             share[outside] = name == "CSF"
     labels = np.zeros(lattice.site_count, np.uint8)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from mrseg.maps import Trace
 from mrseg.mixture.anchor import Anchored
 from mrseg.mixture.bias import BiasField, Polynomials
-from mrseg.mixture.components import Components
+from mrseg.mixture.components import Components, Estimator
 from mrseg.mixture.conjugate import ConjugatePrior
 from mrseg.mixture.em import Fit, fit
 from mrseg.mixture.estimators import MaximumLikelihood, make_estimator
@@ -21,7 +22,8 @@ from mrseg.options import Options
 from mrseg.tissue.channels import Channels
 from mrseg.tissue.field import Fields
 from mrseg.tissue.layout import Layout
-from mrseg.tissue.priors import Priors
+from mrseg.tissue.priors import Priors, fluid_is_blank
+from mrseg.tissue.settle import settle, with_fluid_beyond
 from mrseg.tissue.start import Start
 from mrseg.tissue.voxels import Voxels
 
@@ -32,6 +34,7 @@ _FLAT_SHARE = 0.4
 _DARKEST = 0.05  # of the median: the logarithm of anything less is noise
 _LEAST_SPREAD = 0.02  # of the distance between the closest classes
 _STIFFNESS = 10.0
+_KINSHIP = 0.15  # of the sample
 _MODEL_NAMES = {"em": "EM", "map": "MAP-EM", "vb": "variational Bayes"}
 
 
@@ -101,7 +104,7 @@ def refine_field(
     layout: Layout,
     priors: Priors,
     channels: Channels,
-    trusted: np.ndarray | None,
+    trusted: np.ndarray,
     degree: int,
 ) -> Stage:
     """Fit the field where tissue is pure, so that it has no anatomy to absorb.
@@ -111,62 +114,92 @@ def refine_field(
     indices = _flat_voxels(rough, layout, priors, channels, trusted)
     values = channels.at(indices)
     polynomials = Polynomials(priors.voxels.grid.shape, degree)
-    bias = _bias(polynomials, indices, len(values), rough.fields)
-    pure = rough.components.select(layout.pure)
-    start, estimator = layout.mixture(pure, MaximumLikelihood(_floor(pure, layout)), shared=False)
     prior = SpatialPrior(priors.groups(layout, indices), adaptive=True)
-    found = fit(
-        values, start, estimator, prior=prior, bias=bias, tolerance=3e-4, max_iterations=150
-    )
+    fields = []
+
+    def climb(pure: Components, anchor: Callable[[Estimator], Estimator]) -> Fit:
+        count = pure.means.shape[1]
+        bias = _bias(polynomials, indices, count, rough.fields)
+        start, mixing = layout.mixture(pure, anchor(MaximumLikelihood(_floor(pure, layout))))
+        found = fit(
+            values[:count],
+            start,
+            mixing,
+            prior=prior,
+            bias=bias,
+            tolerance=3e-4 * count,
+            max_iterations=150,
+        )
+        fields.append(Fields.of(polynomials, bias, count))
+        return found
+
+    found = _first_then_all(climb, rough.components.select(layout.pure), prior)
+    alone, joint = fields[0], fields[-1]
+    joint.coefficients[0], joint.levels[0] = alone.coefficients[0], alone.levels[0]
     trace = Trace("bias field", found.bounds, found.converged)
-    fields = Fields.of(polynomials, bias, len(values))
-    return Stage(found.components, _weights(found), fields, (*rough.traces, trace), prior.scales)
+    return Stage(found.components, _weights(found), joint, (*rough.traces, trace), prior.scales)
 
 
 def fit_mixture(
     previous: Stage,
     layout: Layout,
     priors: Priors,
-    values: np.ndarray,
+    channels: Channels,
     indices: np.ndarray,
     conjugate: ConjugatePrior | None,
     options: Options,
 ) -> Stage:
-    """The chosen estimator on corrected intensities.
-
-    The first scan is fitted alone, and any others are then anchored to it.
-    """
-    values = values / previous.fields.at(indices)
+    """The chosen estimator on corrected intensities."""
+    values = channels.at(indices) / previous.fields.at(indices)
     refined = len(previous.components) >= len(layout.pure)
     pure = previous.components.select(np.arange(len(layout.pure)) if refined else layout.pure)
     pure = with_heavy_tails(pure) if options.student_t else pure
     prior = SpatialPrior(priors.groups(layout, indices), adaptive=True, ties=layout.ties)
     conjugate = conjugate and conjugate.select(layout.pure)
-    # A tissue with a broad spread of its own would claim the voxels that it only half fills.
-    shared = bool(layout.pairs) or "GM" in layout.classes
+    # Left free, one tissue's spread grows to cover the mixed voxels, and its mean goes with it.
+    alike = bool(layout.pairs) or "GM" in layout.classes
+    kinship = _KINSHIP * values.shape[1] * alike
 
-    def climb(count: int, anchor: Components | None) -> Fit:
-        first = replace(
-            pure, means=pure.means[:, :count], covariances=pure.covariances[:, :count, :count]
-        )
+    mixings = []
+
+    def climb(first: Components, anchor: Callable[[Estimator], Estimator]) -> Fit:
+        count = first.means.shape[1]
         learned = conjugate if count == len(values) else None
         base = make_estimator(options.model, values[:count], _floor(first, layout), learned)
-        start, estimator = layout.mixture(first, Anchored(base, anchor) if anchor else base, shared)
+        start, mixing = layout.mixture(first, anchor(base), kinship)
+        mixings.append(mixing)
         return fit(
-            values[:count], start, estimator, prior=prior, tolerance=2e-5, max_iterations=400
+            values[:count], start, mixing, prior=prior, tolerance=4e-5 * count, max_iterations=400
         )
 
-    found = climb(1, None)
-    if len(values) > 1:
-        prior.adaptive = False
-        found = climb(len(values), found.components.select(slice(len(layout.pure))))
-    trace = Trace(_MODEL_NAMES[options.model], found.bounds, found.converged)
-    traces = (*previous.traces, trace)
-    return Stage(found.components, _weights(found), previous.fields, traces, prior.scales)
+    found = _first_then_all(climb, pure, prior)
+    components, weights = found.components, _weights(found)
+    if alike:
+        flat = pure if layout.pairs and previous.fields.polynomials.degree else None
+        settled = settle(components, weights, layout, flat)
+        if layout.pairs and fluid_is_blank(priors, layout, channels.images[0]):
+            settled = with_fluid_beyond(settled, layout, values)
+        components = mixings[-1].expand(settled, components)
+    traces = (*previous.traces, Trace(_MODEL_NAMES[options.model], found.bounds, found.converged))
+    return Stage(components, weights, previous.fields, traces, prior.scales)
+
+
+def _first_then_all(
+    climb: Callable[[Components, Callable[[Estimator], Estimator]], Fit],
+    pure: Components,
+    prior: SpatialPrior,
+) -> Fit:
+    """Fit the first scan alone, then anchor any others to it, so that they cannot spoil it."""
+    first = replace(pure, means=pure.means[:, :1], covariances=pure.covariances[:, :1, :1])
+    alone = climb(first, lambda base: base)
+    if pure.means.shape[1] == 1:
+        return alone
+    prior.adaptive = False
+    return climb(pure, lambda base: Anchored(base, alone.components.select(slice(len(pure)))))
 
 
 def _flat_voxels(
-    rough: Stage, layout: Layout, priors: Priors, channels: Channels, trusted: np.ndarray | None
+    rough: Stage, layout: Layout, priors: Priors, channels: Channels, trusted: np.ndarray
 ) -> np.ndarray:
     """Of each class, the voxels whose neighbours differ least. A voxel's own noise has no say."""
     voxels = priors.voxels
@@ -178,12 +211,12 @@ def _flat_voxels(
     ).argmax(0)
     last = np.array(voxels.grid.shape)[:, None] - 1
     around = [np.clip(indices + step[:, None], 0, last) for step in neighbour_steps(3)[0]]
-    # Outside the mask is 0 or far off, which rules out the mask's edge.
+    # A denoised scan is 0 outside the mask, which rules out the mask's edge.
     roughness = (np.array([channels.at(each) for each in around]).var(0) / coarse**2).sum(0)
     flat = np.zeros(len(labels), bool)
     for label in np.unique(labels):
         members = labels == label
-        if trusted is not None and layout.classes[label] != "CSF":
+        if layout.classes[label] != "CSF":
             members &= trusted[*indices]
         if members.any():
             flat |= members & (roughness <= np.quantile(roughness[members], _FLAT_SHARE))
@@ -198,7 +231,7 @@ def _bias(
         return None
     coefficients = np.zeros((channels, len(polynomials.powers)))
     if rough is not None:
-        coefficients[:, : rough.coefficients.shape[1]] = rough.coefficients
+        coefficients[:, : rough.coefficients.shape[1]] = rough.coefficients[:channels]
     return BiasField(
         polynomials.at(indices),
         channels,

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from mrseg.mixture.lattice import Lattice
 from mrseg.volume import Box, Grid, bounding_box
+
+_SPREADER = 1.2207440846057596  # solves x^4 = x + 1: the golden ratio of three dimensions
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +51,17 @@ class Voxels:
         return whole.T
 
     def sample(self, count: int) -> np.ndarray:
-        """At most `count` points, spread evenly through the mask."""
-        return np.linspace(0, len(self) - 1, min(count, len(self))).astype(np.intp)
+        """About `count` points, spread evenly. A small change of the mask changes few of them."""
+        return np.flatnonzero(self._lots <= min(2**32 * count // len(self), 2**32 - 1))
+
+    @cached_property
+    def _lots(self) -> np.ndarray:
+        """A number for each point, fixed by its place in the scan and well spread in space."""
+        z, y, x = (
+            np.arange(part.start, part.stop, dtype=np.uint32) * np.uint32(2**32 / _SPREADER**power)
+            for power, part in enumerate(self.box, 1)
+        )
+        return self.lattice.gather(z[:, None, None] + y[:, None] + x)
 
     def edge(self) -> np.ndarray:
         """Which voxels of `grid` have a face on the outside of the mask."""

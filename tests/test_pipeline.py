@@ -1,0 +1,89 @@
+"""The tissue model on simulated brains, with their true registration."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from mrseg import pipeline
+from mrseg.maps import Registration
+from mrseg.options import Options
+from mrseg.tissue.start import contrast_of
+from mrseg.validation.phantom import acquire, build_anatomy
+
+
+@pytest.fixture(scope="module")
+def brain():
+    return acquire(build_anatomy(2.5), contrasts=("T1w", "T2w", "PDw"), rf=60, head=False)
+
+
+def segment(brain, *scans, **options):
+    registered = Registration(brain.to_atlas, (np.eye(4),) * len(scans), stripped=True)
+    return pipeline.segment(scans, registered, Options(**options))
+
+
+def error(result, brain, where=...):
+    found, true = result.labels[where], brain.labels[where]
+    return 1 - sum(
+        np.sum((found == k) & (true == k)) / np.sum([found == k, true == k]) for k in (1, 2)
+    )
+
+
+@pytest.fixture(scope="module")
+def alone(brain):
+    return segment(brain, brain.scans[0])
+
+
+def test_the_field_is_recovered(brain, alone):
+    ratio = (alone.fields[0] / brain.fields[0])[brain.mask]
+    assert ratio.std() / ratio.mean() < 0.01 < brain.fields[0][brain.mask].std() / 5
+
+
+def test_no_stage_lowers_its_bound(brain, alone):
+    assert [trace.stage for trace in alone.model.traces] == [
+        *("extended EM", "bias field", "variational Bayes", "neighbourhood EM")
+    ]
+    for result in (alone, segment(brain, *brain.scans)):
+        for trace in result.model.traces:
+            assert trace.converged
+            assert np.diff(trace.bounds).min() > -1e-5, trace.stage
+
+
+def test_further_contrasts_help(brain, alone):
+    assert error(segment(brain, *brain.scans), brain) < error(alone, brain)
+
+
+@pytest.mark.parametrize("fault", ["misaligned", "half", "noise", "copy"])
+def test_a_poor_second_scan_does_little_harm(brain, alone, fault):
+    first, second, _ = brain.scans
+    data = {
+        "misaligned": np.roll(second.data, 1, axis=0),
+        "half": second.data * (np.arange(second.data.shape[2]) < second.data.shape[2] * 0.55),
+        "noise": np.random.default_rng(0).uniform(1, 99, second.data.shape).astype(np.float32),
+        "copy": first.data,
+    }[fault]
+    both = segment(brain, first, replace(second, data=data))
+    assert error(both, brain) < 1.15 * error(alone, brain)
+
+
+@pytest.mark.parametrize("channel", [0, 1])
+def test_blanked_fluid_is_csf_and_does_not_move_the_other_tissues(brain, channel):
+    scan, blank = brain.scans[channel], brain.fractions["CSF"] > 0.6
+    whole, holed = segment(brain, scan), segment(brain, replace(scan, data=scan.data * ~blank))
+    assert np.all(holed.labels[blank & holed.mask] == 3)
+    assert error(holed, brain, ~blank) < error(whole, brain, ~blank) + 0.03
+
+
+def test_bright_vessels_do_not_spoil_the_fit(brain, alone):
+    scan = brain.scans[0]
+    vessels = brain.mask & (np.random.default_rng(0).random(scan.data.shape) < 0.005)
+    spoiled = segment(brain, replace(scan, data=np.where(vessels, 4 * scan.data.max(), scan.data)))
+    assert error(spoiled, brain, ~vessels) < 1.15 * error(alone, brain, ~vessels)
+
+
+@pytest.mark.parametrize(
+    ("means", "contrast"),
+    [((7, 10, 3), "T1w"), ((4, 3, 10), "T2w"), ((9, 8, 10), "PDw"), ((10, 8, 2), "FLAIR")],
+)
+def test_the_contrast_is_told_from_the_tissue_means(means, contrast):
+    assert contrast_of(("GM", "WM", "CSF"), np.array(means)) == contrast
