@@ -60,10 +60,12 @@ def launch(root, *extra):
     return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
 
 
-def until(condition):
+def until(condition, run=None):
+    """Wait for it, but no longer than `run` lasts."""
     deadline = time.monotonic() + 300
     while not (found := condition()):
         assert time.monotonic() < deadline
+        assert run is None or run.poll() is None, run.stderr.read()
         time.sleep(0.01)
     return found
 
@@ -175,19 +177,19 @@ def test_the_group_level_notices_mixed_options(root, capsys):
 def test_a_killed_worker_neither_stops_nor_hangs_the_rest(plant, brain_files, tmp_path):
     plant(*map(scan, "abc"), like=brain_files[0])
     run = launch(tmp_path, "--nprocs", "1")
-    victims = set()
+    seen = set()
 
-    def kill_next():
-        (worker,) = until(lambda: set(processes(run, b"spawn_main")) - victims)
-        victims.add(worker)
-        os.kill(worker, signal.SIGKILL)
+    def next_worker():
+        (worker,) = until(lambda: set(processes(run, b"spawn_main")) - seen, run)
+        seen.add(worker)
+        return worker
 
-    kill_next()  # a
-    until(lambda: find(tmp_path, "sub-b/anat/.*work*"))
-    kill_next()  # b, with scratch files on disk
-    until(lambda: segmented(tmp_path))  # c, whose worker then retires
-    victims.update(processes(run, b"spawn_main"))
-    kill_next()  # a again
+    os.kill(next_worker(), signal.SIGKILL)  # on a, as it starts
+    second = next_worker()
+    until(lambda: find(tmp_path, "sub-b/anat/.*work*"), run)
+    os.kill(second, signal.SIGKILL)  # on b, with scratch files on disk
+    next_worker()  # it does c, and retires
+    os.kill(next_worker(), signal.SIGKILL)  # on a again
     said = run.communicate(timeout=300)[1]
     assert run.returncode == 1
     assert set(segmented(tmp_path)) == {"sub-b", "sub-c"}
@@ -200,7 +202,7 @@ def test_ctrl_c_leaves_no_process_and_no_half_result(plant, brain_files, tmp_pat
     labels = "abcdefghijklmnopqrstuvwxyz"
     plant(*map(scan, labels), like=brain_files[0])
     run = launch(tmp_path, "--nprocs", "1")
-    until(lambda: find(tmp_path, "sub-[b-z]/anat/.*_dseg.json.partial*"))
+    until(lambda: find(tmp_path, "sub-[b-z]/anat/.*_dseg.json.partial*"), run)
     os.killpg(run.pid, signal.SIGINT)
     said = run.communicate(timeout=300)[1]
     assert (run.returncode, said.splitlines()[-1]) == (130, "mrseg: interrupted")
@@ -265,3 +267,29 @@ def test_an_interrupt_cancels_even_the_job_that_is_being_submitted(scheduler, pl
     assert main(words(tmp_path, "participant", "--plugin", "SLURM")) == 130
     assert (tmp_path / "cancelled").read_text() == "7\n"
     assert not hidden(tmp_path)
+
+
+def test_a_refused_job_is_explained_in_the_schedulers_words(scheduler, plant, tmp_path, capsys):
+    plant(scan("a"))
+    (tmp_path / "bin/sbatch").write_text("#!/bin/sh\necho invalid partition >&2; exit 1\n")
+    cluster = ("--plugin", "SLURM", "--plugin-args", "max_tries=0")
+    assert main(words(tmp_path, "participant", *cluster)) == 1
+    assert "invalid partition" in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("error", "queued"), [("Socket timed out", True), ("Invalid job id", False)]
+)
+def test_a_busy_controller_does_not_end_a_job(scheduler, tmp_path, error, queued):
+    from mrseg.workflows.study.cluster import _slurm_has
+
+    (tmp_path / "bin/squeue").write_text(f"#!/bin/sh\necho {error} >&2; exit 1\n")
+    assert _slurm_has(7) == queued
+
+
+def test_a_graph_plugin_queues_every_job_and_returns(scheduler, plant, tmp_path):
+    plant(scan("a"), scan("b"))
+    (tmp_path / "bin/sbatch").write_text(f'#!/bin/sh\necho "$@" >> {scheduler}\n')
+    assert main(words(tmp_path, "participant", "--plugin", "SLURMGraph")) == 0
+    scripts = [Path(line.split()[-1]) for line in scheduler.read_text().splitlines()]
+    assert [script.exists() for script in scripts] == [True, True]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -83,15 +84,19 @@ def submit(jobs: Sequence[Job], plugin: str, arguments: dict[str, Any], progress
         batch.run(plugin_class(plugin), arguments)
     except Exception as error:
         if batch.unfinished:  # otherwise Nipype only repeats a failure that has been reported
-            raise MrsegError(f"--plugin {plugin}: {_complaint(error)}") from error
+            raise MrsegError(f"--plugin {plugin}: {batch.complaint() or error}") from error
     finally:
         batch.close()
 
 
-def _complaint(error: Exception) -> str:
-    """The scheduler's own words, if Nipype quotes them."""
-    quoted = re.search(r"Standard error:\n(.+?)\nReturn code", str(error), re.DOTALL)
-    return " ".join((quoted[1] if quoted else str(error)).split())
+def _slurm_has(number: int) -> bool:
+    """Nipype takes a busy controller's silence for the job's end."""
+    answer = subprocess.run(
+        ["squeue", "--noheader", "--jobs", str(number)], capture_output=True, text=True, check=False
+    )
+    if answer.returncode:
+        return "Invalid job id" not in answer.stderr
+    return bool(answer.stdout.strip())
 
 
 class _Batch:
@@ -108,13 +113,15 @@ class _Batch:
 
     def run(self, plugin: Any, arguments: dict[str, Any]) -> None:
         waits = not issubclass(plugin, GraphPluginBase)
-        defaults = {"max_jobs": _JOBS_AT_ONCE} if waits else {}
+        defaults = {"max_jobs": _JOBS_AT_ONCE}  # SLURMGraph ignores it, but fails with no arguments
         callback = {"status_callback": self._on_status} if waits else {}
         self._runner = plugin(plugin_args=defaults | arguments | callback)
         # Nipype's own raises on a job that left no result, which would end the whole run.
         self._runner._report_crash = lambda node, result=None: None
         if isinstance(self._runner, SGELikeBatchManagerBase):
             self._runner._submit_job = interrupt_held()(self._runner._submit_job)
+        if isinstance(self._runner, plugins.SLURMPlugin):
+            self._runner._is_pending = _slurm_has
         workflow = Workflow("mrseg", base_dir=str(self._folder))
         workflow.config["execution"] = {
             "crashdump_dir": str(self._folder),
@@ -133,6 +140,21 @@ class _Batch:
                 f"Handed {len(self.unfinished)} jobs to the scheduler. When they have ended, "
                 f"the group step lists what is missing, and {self._folder} can be removed."
             )
+
+    def complaint(self) -> str | None:
+        """Why SLURM refuses our jobs, if it does. Nipype drops what `sbatch` says."""
+        if not isinstance(self._runner, plugins.SLURMPlugin):
+            return None
+        if not shutil.which("sbatch"):
+            return "sbatch is not on the PATH; run this on the cluster's login node"
+        answer = subprocess.run(
+            ["sbatch", "--test-only", *shlex.split(self._runner._sbatch_args or "")],
+            input=f"{self._runner._template}\ntrue\n",
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        return " ".join(answer.stderr.split()) if answer.returncode else None
 
     def _on_status(self, node: Node, status: str) -> None:
         if status == "start":
