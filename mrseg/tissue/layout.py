@@ -42,16 +42,14 @@ class Layout:
 
     @property
     def ties(self) -> np.ndarray:
-        """Which groups share a scale. Left free, a group takes over another where contrast is weak.
+        """Which groups share a scale: all the pure ones, and all the mixed ones.
 
-        One scale serves all borders, as they are blurred alike. A stripped brain may hold so little
-        CSF that its scale would vanish, so it keeps its proportion to GM.
+        Left free, one group takes over another's voxels where contrast is weak. Tied, the atlas
+        sets the tissues' proportions there, and only there: clear intensities still overrule it.
         """
-        pure = self.pure
-        if self.pairs and {"GM", "CSF"} <= set(self.classes):
-            pure[self.classes.index("CSF")] = self.classes.index("GM")
-        others = [len(pure)] * len(self.pairs) + [len(pure) + 1] * self.rim
-        return np.array([*pure, *others])
+        if not self.pairs:
+            return np.arange(len(self.pure) + self.rim)
+        return np.repeat([0, 1, 2], [len(self.pure), len(self.pairs), self.rim])
 
     def in_classes(self, maps: np.ndarray) -> np.ndarray:
         """(class, point), from (pure component, point)."""

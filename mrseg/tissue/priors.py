@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mrseg.atlas import Atlas, AtlasTransform
-from mrseg.resample import resample, sample
+from mrseg.atlas import TISSUES, Atlas, AtlasTransform
+from mrseg.resample import resample, sample, smooth
 from mrseg.threads import parallel_map, spans
 from mrseg.tissue.layout import Layout
 from mrseg.tissue.voxels import Voxels
@@ -52,12 +52,14 @@ class Priors:
 
 def fluid_is_blank(priors: Priors, layout: Layout, image: np.ndarray) -> bool:
     """Whether the tool that stripped this brain also blanked its ventricles."""
-    if not isinstance(priors.maps, Volume) or not {"GM", "CSF"} <= set(layout.classes):
+    if not isinstance(priors.maps, Volume) or not set(TISSUES) <= set(layout.classes):
         return False
     middle = tuple(slice(size // 4, size - size // 4, 2) for size in image.shape)
-    fluid = Volume(priors.maps.data[layout.classes.index("CSF")], priors.maps.affine)
-    values = image[middle][resample(fluid, priors.voxels.grid.crop(middle), priors.transform) > 0.7]
-    return 2 * int(np.count_nonzero(values)) < len(values)
+    grid = priors.voxels.grid.crop(middle)
+    maps = dict(zip(layout.classes, resample(priors.maps, grid, priors.transform), strict=False))
+    ventricles = (maps["CSF"] > 0.6) & (smooth(maps["WM"], 5 / grid.spacing) > 0.3)
+    values = image[middle][ventricles]
+    return int(np.count_nonzero(values)) < 0.25 * len(values)
 
 
 def has_deep_grey(atlas: Atlas) -> bool:
