@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from mrseg.io import names
+from mrseg.io.atlases import atlas_files
 from mrseg.io.nifti import file_hash
-from mrseg.maps import Segmentation
+from mrseg.maps import LESION_LABEL, Segmentation
 from mrseg.options import Options
 from mrseg.version import __version__
 from mrseg.volume import Source
@@ -26,6 +27,7 @@ def describe(segmentation: Segmentation, outputs: dict[str, str]) -> dict[str, A
     model, registration = segmentation.model, segmentation.registration
     sources = [scan.source for scan in segmentation.scans]
     transform = registration.transform
+    lesion = {"lesion": LESION_LABEL} if "lesion" in segmentation.volumes_ml else {}
     return {
         **_recipe(segmentation.options),
         "Inputs": [
@@ -35,7 +37,7 @@ def describe(segmentation: Segmentation, outputs: dict[str, str]) -> dict[str, A
         "Outputs": outputs,
         "Warnings": segmentation.warnings,
         "VolumesMl": segmentation.volumes_ml,
-        "Labels": segmentation.codes,
+        "Labels": segmentation.codes | lesion,
         "Quality": segmentation.quality,
         "SkullStripped": registration.stripped,
         "AtlasTransform": transform
@@ -106,8 +108,8 @@ def _recipe(options: Options) -> dict[str, Any]:
 def _identify(path: Path) -> dict[str, Any]:
     if not path.is_dir():
         return {"Name": path.name, "SHA256": file_hash(path) if path.exists() else None}
-    files = sorted(file for file in path.iterdir() if file.is_file() and file.name[0] != ".")
-    return {"Name": path.resolve().name, "Files": [_identify(file) for file in files]}
+    hashes = {role: file_hash(file) for role, file in atlas_files(path).items()}
+    return {"Name": path.resolve().name, "SHA256": hashes}
 
 
 def _describe_input(source: Source, contrast: str, alignment: np.ndarray) -> dict[str, Any]:

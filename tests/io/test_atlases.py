@@ -1,11 +1,13 @@
 import json
 import os
+from dataclasses import replace
 
 import nibabel as nib
 import numpy as np
 import pytest
 
-from mrseg.errors import InputError
+from mrseg import InputError, Options
+from mrseg.io import derivatives, sidecar
 from mrseg.io.atlases import demo_scan, load_atlas
 
 CLASSES = {"core": "a.nii", "rind": "b.nii"}
@@ -18,7 +20,7 @@ def save(path, data, spacing=1.0):
 @pytest.fixture
 def folder(tmp_path):
     for name, data in zip("tab", np.random.default_rng(0).random((3, 24, 24, 24)), strict=True):
-        save(tmp_path / f"{name}.nii", data)
+        save(tmp_path / f"{name}.nii", np.pad(data[1:-1, 1:-1, 1:-1], 1))
     describe(tmp_path)
     return tmp_path
 
@@ -81,6 +83,11 @@ def test_an_atlas_is_read_again_only_when_a_file_changes(folder):
         ({"classes": CLASSES | {"total": "a.nii"}}, "rename 'total'"),
         ({"classes": CLASSES | {"Core": "a.nii"}}, "letter case"),
         ({"space": 3}, "rename 3"),
+        ({"classes": CLASSES | {"csf": "a.nii"}}, "rename 'csf' to 'CSF'"),
+        ({"classes": CLASSES | {"Skull": "a.nii"}}, "move it from classes to regions"),
+        ({"regions": {"bone": "a.nii"}}, "the regions can be"),
+        ({"regions": {"skull": "a.nii", "air": "b.nii"}}, "all three or none"),
+        ({"regions": {"deepGM": "a.nii"}}, "part of the class GM"),
     ],
 )
 def test_a_bad_description_is_refused(folder, changes, complaint):
@@ -96,6 +103,31 @@ def test_a_bad_map_is_refused(folder, scale, spacing, complaint):
     save(folder / "b.nii", scale * np.random.default_rng(0).random((24, 24, 24)), spacing)
     with pytest.raises(InputError, match=f"b.nii.*{complaint}"):
         load_atlas(folder)
+
+
+def test_a_class_for_the_background_is_refused(folder):
+    save(folder / "c.nii", 1 - load_atlas(folder).priors.sum(axis=0))
+    describe(folder, classes=CLASSES | {"background": "c.nii"})
+    with pytest.raises(InputError, match="fill its whole grid"):
+        load_atlas(folder)
+
+
+def test_a_map_with_no_orientation_is_refused(folder):
+    nib.save(nib.Nifti1Image(load_atlas(folder).templates["T1w"], None), folder / "t.nii")
+    with pytest.raises(InputError, match="t.nii: has no orientation"):
+        load_atlas(folder)
+
+
+def test_results_go_out_of_date_with_the_atlass_own_files_only(folder, head_file, head_result):
+    (folder / "priors").mkdir()
+    prior = (folder / "b.nii").rename(folder / "priors" / "b.nii")
+    describe(folder, classes=CLASSES | {"rind": "priors/b.nii"})
+    options, out = Options(atlas=folder), folder / "out"
+    derivatives.write(replace(head_result.segmentation, options=options), out)
+    (folder / "notes.txt").write_text("no part of the atlas")
+    assert sidecar.is_current(out, [head_file], options)
+    save(prior, np.eye(24)[:, None] * np.ones((24, 1)))
+    assert not sidecar.is_current(out, [head_file], options)
 
 
 def test_a_folder_with_no_description_is_refused(tmp_path):

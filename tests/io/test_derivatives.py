@@ -35,6 +35,11 @@ def from_source(result, **changes):
     return replace(result, scans=(replace(scan, source=replace(scan.source, **changes)),))
 
 
+def test_the_sidecar_explains_the_lesions_label(result):
+    hurt = replace(result, volumes_ml={"lesion": 1.0} | result.volumes_ml)
+    assert sidecar.describe(hurt, {})["Labels"] == {"GM": 1, "WM": 2, "CSF": 3, "lesion": 7}
+
+
 def altered(result):
     """Another result of the same scan, with a different dseg and sidecar."""
     return replace(result, labels=result.labels * 0, warnings=("altered",))
