@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mrseg.errors import InputError, NotABrainError, OptionError
 from mrseg.io import derivatives
+from mrseg.io.atlases import load_atlas
 from mrseg.io.nifti import Image, ImageLike, ScanFile, Stored, open_image, open_scan, to_image
 from mrseg.maps import Segmentation
 from mrseg.options import Options
-from mrseg.threads import limit_threads, parallel_map
+from mrseg.threads import limit_threads, parallel_map, together
 from mrseg.volume import Grid, Scan
 
 if TYPE_CHECKING:
@@ -179,8 +181,11 @@ def segment_files(
     announce = progress or (lambda stage: None)
     announce("Reading")
     # Decompressing releases the GIL, so it costs nothing while Numba and ITK are imported.
-    jobs: list[Callable[[], Any]] = [lambda: import_module("mrseg.pipeline")]
+    jobs: list[Callable[[], Any]] = [file.load for file in files]
+    if not options.no_atlas:
+        jobs.append(partial(load_atlas, options.atlas))  # it stays cached
     with limit_threads(options.threads):
-        pipeline, *scans = parallel_map(lambda job: job(), jobs + [file.load for file in files])
+        pipeline, *loaded = together(partial(import_module, "mrseg.pipeline"), *jobs)
+    scans = loaded[: len(files)]
     announce("Registering")
     return Result(pipeline.segment(scans, pipeline.register(scans, options), options, progress))

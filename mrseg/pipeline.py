@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from mrseg.io.atlases import load_atlas
 from mrseg.io.nifti import load_mask
 from mrseg.maps import LESION_LABEL, Brain, FittedModel, Registration, Segmentation
 from mrseg.options import Options
-from mrseg.threads import limit_threads, parallel_map
+from mrseg.threads import limit_threads, parallel_map, together
 from mrseg.tissue import model
 from mrseg.tissue.channels import Channels, read_channels
 from mrseg.tissue.classify import Classified, classify
@@ -85,33 +85,29 @@ def _segment_brain(
         outline = model.outline_without_atlas(voxels, channels, rim, first.source.contrast, options)
     else:
         outline = model.outline_with_atlas(voxels, channels, rim, atlas, brain.transform, options)
-    jobs: list[Callable[[], Any]] = [
-        lambda: model.refine(outline, channels, envelope, options),
-        lambda: outline.priors.log_everywhere(outline.layout),
-    ]
-    stage, log_prior = parallel_map(lambda job: job(), jobs)
+    stage, log_prior = together(
+        partial(model.refine, outline, channels, envelope, options),
+        partial(outline.priors.log_everywhere, outline.layout),
+    )
 
     announce("Classifying")
-    fields = stage.fields.images(voxels)
-    values = np.array(
-        parallel_map(
-            lambda pair: voxels.lattice.gather(pair[0] / voxels.crop(pair[1])),
-            zip(channels.images, fields, strict=True),
-        )
-    )
+    values = channels.corrected(stage.fields, voxels)
     found = classify(voxels, values, stage.components, log_prior, options)
-    del values, log_prior, jobs
     classes = outline.layout.classes
+    fitted = _fitted_model(stage, found, channels, len(classes))
+    del values, log_prior, channels, outline  # before the images of the whole scan are made
     codes = label_codes(classes, lesion is not None)
     by_site, sums = finish(voxels, found.shares, codes, envelope)
     labels, *shares = parallel_map(
         lambda image: voxels.embed(voxels.lattice.unpad(image)), [by_site, *found.shares]
     )
+    outliers = None if found.outliers is None else voxels.embed(found.outliers)
+    del found
+    fields = parallel_map(lambda each: stage.fields.image(each, voxels, True).T, range(len(scans)))
     volumes = dict(zip(classes, (sums * first.grid.voxel_ml).tolist(), strict=True))
     if lesion is not None:
         labels[lesion] = LESION_LABEL
         volumes["lesion"] = int(np.count_nonzero(lesion)) * first.grid.voxel_ml
-    fitted = _fitted_model(stage, found, channels, len(classes))
     return Segmentation(
         scans=scans,
         options=options,
@@ -130,7 +126,7 @@ def _segment_brain(
         volumes_ml=volumes | {"total": sum(volumes.values())},
         model=fitted,
         registration=registered,
-        outliers=None if found.outliers is None else voxels.embed(found.outliers),
+        outliers=outliers,
     )
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -69,6 +69,11 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
             if not future.cancel():
                 future.result()
     return [results[index] for index in range(len(results))]
+
+
+def together(*jobs: Callable[[], Any]) -> list[Any]:
+    """The results of different jobs, run side by side."""
+    return parallel_map(lambda job: job(), jobs)
 
 
 def spans(count: int, size: int, start: int = 0) -> list[tuple[int, int]]:

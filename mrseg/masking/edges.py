@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from mrseg.masking.head import Head, Layers
 from mrseg.masking.morphology import dilated, filled, flood, neighbour_sums
 from mrseg.resample import nearest, regridded, resample, smooth, stretch
-from mrseg.threads import parallel_map
+from mrseg.threads import together
 from mrseg.volume import Grid, Volume
 
 _SHADES = 256  # intensities become bytes, so that each function of them is a table
@@ -126,8 +124,7 @@ def find_edges(
         shades = np.minimum(values, _SHADES - 1, out=values).astype(np.uint8)
         return shades, np.rint(100 * _likeness(head, layers, intensities)).astype(np.uint8)[shades]
 
-    jobs: list[Callable[[], Any]] = [shade, lambda: _Expected.of(grid, head, layers)]
-    (shades, likeness), expected = parallel_map(lambda job: job(), jobs)
+    (shades, likeness), expected = together(shade, lambda: _Expected.of(grid, head, layers))
     if lesion is not None:
         likeness[lesion] = 100  # so that the cortex beyond it stays joined to the brain
     # Where CSF looks like tissue, as in PD, the core holds the CSF too and there is no slope.

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import betaln, digamma, gammaln
 
 from mrseg.mixture.components import Components, Moments, log_shares
+from mrseg.mixture.special import betaln, digamma, gammaln
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from mrseg.mixture.sweep import Neighbourhood, Sweep, sweep
 @dataclass(frozen=True, eq=False)
 class Fit:
     components: Components
-    moments: Moments  # from the last sweep, which used `components`
+    moments: Moments  # from the last sweep, which used `components`; 0 if nothing was `summed`
     bounds: tuple[float, ...]  # per point, after each iteration
     converged: bool
 
@@ -30,11 +30,13 @@ def fit(
     neighbourhood: Neighbourhood | None = None,
     tolerance: float = 1e-5,
     max_iterations: int = 100,
+    summed: bool = True,
 ) -> Fit:
     """Climb from `start` until an iteration gains less than `tolerance` a point.
 
     `values` is (channel, point). With no estimator the components stay as they are. The prior,
-    the bias field and the neighbourhood's shares are updated in place.
+    the bias field and the neighbourhood's shares are updated in place. When only the shares are,
+    the moments need not be `summed`.
 
     One sweep comes before the first iteration. Its bound is not recorded: the start is not this
     estimator's work, and the neighbours may have no shares yet.
@@ -46,7 +48,12 @@ def fit(
     def expect(table: np.ndarray | None = None) -> Sweep:
         log_prior = None if prior is None else prior.log_prior
         return sweep(
-            corrected, components, log_prior=log_prior, neighbourhood=neighbourhood, table=table
+            corrected,
+            components,
+            log_prior=log_prior,
+            neighbourhood=neighbourhood,
+            table=table,
+            summed=summed,
         )
 
     swept = expect()

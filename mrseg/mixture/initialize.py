@@ -8,12 +8,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import digamma, zeta
 
 from mrseg.mixture.components import Components, Moments
 from mrseg.mixture.conjugate import ConjugatePrior, Dirichlet, NormalWishart
 from mrseg.mixture.em import Fit, fit
 from mrseg.mixture.estimators import MaximumLikelihood
+from mrseg.mixture.special import digamma, trigamma
 from mrseg.mixture.sweep import sweep
 from mrseg.threads import parallel_map
 
@@ -154,7 +154,7 @@ def inverse_digamma(target: np.ndarray) -> np.ndarray:
     near_zero = -1 / (np.minimum(target, -2.22) + np.euler_gamma)
     root = np.where(target < -2.22, near_zero, np.exp(target) + 0.5)
     for _ in range(5):
-        root -= (digamma(root) - target) / zeta(2, root)
+        root -= (digamma(root) - target) / trigamma(root)
     return root
 
 

@@ -40,17 +40,21 @@ def _bits_from_float(context: Any, value: Any) -> Any:
 
 
 @kernel
+def _exp(x: np.float32) -> np.float32:
+    """For x <= 0, to float32 accuracy. The C library's does not vectorise."""
+    scaled = (x if x > _NEGLIGIBLE else _NEGLIGIBLE) * F32(1.4426950408889634)
+    whole = np.rint(scaled)
+    rest = (scaled - whole) * F32(0.6931471805599453)
+    tail = F32(1 / 24) + rest * (F32(1 / 120) + rest * F32(1 / 720))
+    series = F32(1) + rest * (F32(1) + rest * (F32(0.5) + rest * (F32(1 / 6) + rest * tail)))
+    power = _float_from_bits(I32((I32(whole) + 127) << 23))
+    return series * power if x > _NEGLIGIBLE else F32(0)
+
+
+@kernel
 def exp_nonpositive(values: np.ndarray, count: int) -> None:
-    """exp() in place, to float32 accuracy. The C library's does not vectorise."""
     for i in range(count):
-        x = values[i]
-        scaled = (x if x > _NEGLIGIBLE else _NEGLIGIBLE) * F32(1.4426950408889634)
-        whole = np.rint(scaled)
-        rest = (scaled - whole) * F32(0.6931471805599453)
-        tail = F32(1 / 24) + rest * (F32(1 / 120) + rest * F32(1 / 720))
-        series = F32(1) + rest * (F32(1) + rest * (F32(0.5) + rest * (F32(1 / 6) + rest * tail)))
-        power = _float_from_bits(I32((I32(whole) + 127) << 23))
-        values[i] = series * power if x > _NEGLIGIBLE else F32(0)
+        values[i] = _exp(values[i])
 
 
 @kernel
@@ -159,17 +163,20 @@ def _normalise(scores: np.ndarray, count: int, peak: np.ndarray, total: np.ndarr
         for i in range(count):
             peak[i] = score[i] if score[i] > peak[i] else peak[i]
     for c in range(len(scores)):
-        _add_scaled(scores[c], peak, F32(-1), count)
-        exp_nonpositive(scores[c], count)
-        _add_scaled(total, scores[c], F32(1), count)
+        score = scores[c]
+        for i in range(count):
+            score[i] = _exp(score[i] - peak[i])
+            total[i] += score[i]
+    for i in range(count):
+        total[i] = F32(1) / total[i]
     for c in range(len(scores)):
         score = scores[c]
         for i in range(count):
-            score[i] /= total[i]
+            score[i] *= total[i]
     log_positive(total, count)
     bound = 0.0
     for i in range(count):
-        peak[i] += total[i]
+        peak[i] -= total[i]
         bound += np.float64(peak[i])
     return bound
 
@@ -221,7 +228,7 @@ def sweep_span(
     table: np.ndarray,  # (row, component)
     readout: np.ndarray,  # (row, point): set to table @ (r u)
     evidence: np.ndarray,  # (point,), or empty: set to the log of the summed exp(score)
-    totals: np.ndarray,  # (component, 3): adds the sums of r, r u and r log u
+    totals: np.ndarray,  # (component, 3): adds the sums of r, r u and r log u; or no rows
     sums: np.ndarray,  # (component, channel, channel + 1)
 ) -> float:
     """Update points `start` to `stop`, none of them neighbours. Returns their part of the bound."""
@@ -280,7 +287,7 @@ def sweep_span(
             if len(offsets):  # an edge counts once: at its later end, when both are up to date
                 bound -= _dot(work, later[t], count)
 
-        for c in range(components):
+        for c in range(len(totals)):
             weight = scores[c]
             mass = _dot(weight, ones, count)
             totals[c, 0] += mass

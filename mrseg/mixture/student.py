@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import digamma, zeta
 
 from mrseg.mixture.components import Components, Moments
+from mrseg.mixture.special import digamma, trigamma
 
 # From Cauchy's tails to ones that float32 sums can hardly tell from a Gaussian's.
 DOF_RANGE = (1.0, 200.0)
@@ -32,7 +32,7 @@ def update_dof(moments: Moments, previous: Components) -> np.ndarray:
     target = np.maximum(excess, 0) + np.log(shape) - digamma(shape)
     half = (3 - target + np.sqrt((target - 3) ** 2 + 24 * target)) / (12 * target)
     for _ in range(2):  # Newton's method, from an approximation that is within 2%
-        half -= (np.log(half) - digamma(half) - target) / (1 / half - zeta(2, half))
+        half -= (np.log(half) - digamma(half) - target) / (1 / half - trigamma(half))
     dof = previous.dof.copy()
     dof[fitted] = np.clip(2 * half, *DOF_RANGE)
     return dof

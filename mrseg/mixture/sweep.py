@@ -58,6 +58,7 @@ def sweep(
     shares: np.ndarray | None = None,
     table: np.ndarray | None = None,
     evidence: np.ndarray | None = None,
+    summed: bool = True,
 ) -> Sweep:
     """Update every point once.
 
@@ -66,6 +67,7 @@ def sweep(
     shares: without a neighbourhood, a (class, point) float32 array to fill.
     table: (row, component); the readout is table @ (responsibility * Student-t weight).
     evidence: a (point,) float32 array to fill with each point's log-likelihood.
+    summed: False saves the time of the moments, which are then 0.
     """
     values = _float32(values)
     channels, count = values.shape
@@ -93,7 +95,8 @@ def sweep(
     def run(spatial: tuple, span: tuple[int, int]) -> tuple[float, np.ndarray, np.ndarray]:
         totals = np.zeros((len(means), 3))
         sums = np.zeros((len(means), channels, channels + 1))
-        return sweep_span(*span, *model, *spatial, *outputs, totals, sums), totals, sums
+        wanted = totals if summed or len(table) else totals[:0]
+        return sweep_span(*span, *model, *spatial, *outputs, wanted, sums), totals, sums
 
     parts = []
     for start, stop, spatial in _colours(count, neighbourhood, shares):
@@ -110,7 +113,7 @@ def class_shares(
 ) -> np.ndarray:
     """(class, point): each point's expected share of each class, neighbours aside."""
     shares = np.empty((components.fractions.shape[1], values.shape[1]), np.float32)
-    sweep(values, components, log_prior=log_prior, shares=shares)
+    sweep(values, components, log_prior=log_prior, shares=shares, summed=False)
     return shares
 
 

@@ -15,7 +15,7 @@ from mrseg.maps import Registration
 from mrseg.registration.affine import CONVINCING, SPACING_MM, fit_atlas, reference_of
 from mrseg.registration.align import align, pyramid_of
 from mrseg.resample import regridded, sample, shrink
-from mrseg.threads import parallel_map
+from mrseg.threads import parallel_map, together
 from mrseg.volume import Scan, Volume, bounding_box
 
 _LARGEST_BRAIN_ML = 2400
@@ -38,7 +38,7 @@ def register(
     tasks: list[Callable[[], Any]] = [partial(_locate, first, atlas, mask)]
     if atlas is not None:  # the other core loads ITK while the search runs
         tasks.append(partial(import_module, "mrseg.registration.itk"))
-    transform, stripped = parallel_map(lambda task: task(), tasks)[0]
+    transform, stripped = together(*tasks)[0]
     alignments = []
     if others:
         pyramid = pyramid_of(first)

@@ -9,7 +9,9 @@ import numpy as np
 
 from mrseg.errors import InputError
 from mrseg.resample import resample, smooth
+from mrseg.threads import parallel_map
 from mrseg.tissue.denoise import Denoiser
+from mrseg.tissue.field import Fields
 from mrseg.tissue.voxels import Voxels
 from mrseg.volume import Grid, Scan, Volume
 
@@ -27,6 +29,15 @@ class Channels:
     def at(self, indices: np.ndarray) -> np.ndarray:
         """(channel, point)"""
         return np.array([image[*indices] for image in self.images])
+
+    def corrected(self, fields: Fields, voxels: Voxels) -> np.ndarray:
+        """(channel, point): all the points, divided by their fields."""
+
+        def one(channel: int) -> np.ndarray:
+            field = fields.image(channel, voxels)
+            return voxels.lattice.gather(np.divide(self.images[channel], field, out=field))
+
+        return np.array(parallel_map(one, range(len(self.images))))
 
 
 def read_channels(

@@ -48,7 +48,13 @@ def classify(
     elif mean_field:
         prior = FixedPrior(log_prior)
         found = fit(
-            values, components, None, prior=prior, neighbourhood=neighbourhood, tolerance=2e-3
+            values,
+            components,
+            None,
+            prior=prior,
+            neighbourhood=neighbourhood,
+            tolerance=2e-3,
+            summed=False,
         )
         traces = (Trace("neighbourhood EM", found.bounds, found.converged),)
     else:

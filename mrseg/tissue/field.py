@@ -12,6 +12,7 @@ from mrseg.tissue.voxels import Voxels
 from mrseg.volume import Grid, Volume
 
 _BEYOND = 0.25  # how far the log field may leave, outside the mask, the range that it has inside
+_KEPT_BITS = np.uint32(0xFFFFF800)  # steps of 0.02% at most, so that the field compresses quickly
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,20 +34,19 @@ class Fields:
         logs = self.coefficients.astype(np.float32) @ self.polynomials.at(indices)
         return np.exp(logs - self.levels[:, None], dtype=np.float32)
 
-    def images(self, voxels: Voxels) -> list[np.ndarray]:
-        """Each field on the first scan's whole grid."""
-        axes = [
-            np.arange(size) - part.start
-            for size, part in zip(voxels.whole.shape, voxels.box, strict=True)
-        ]
-        inside = np.log(self.at(voxels.lattice.indices(voxels.sample(5000))))
-        images = []
-        for coefficients, level, logs in zip(self.coefficients, self.levels, inside, strict=True):
-            image = self.polynomials.image(coefficients, axes)
-            image -= np.float32(level)
-            np.clip(image, logs.min() - _BEYOND, logs.max() + _BEYOND, out=image)
-            images.append(np.exp(image, out=image).T)
-        return images
+    def image(self, channel: int, voxels: Voxels, whole: bool = False) -> np.ndarray:
+        """One field on the voxels' grid, or on the whole scan's with the same order of axes."""
+        axes = None
+        if whole:
+            corners = zip(voxels.whole.shape, voxels.box, strict=True)
+            axes = [np.arange(size) - part.start for size, part in corners]
+        image = self.polynomials.image(self.coefficients[channel], axes)
+        image -= np.float32(self.levels[channel])
+        inside = np.log(self.at(voxels.lattice.indices(voxels.sample(5000)))[channel])
+        np.clip(image, inside.min() - _BEYOND, inside.max() + _BEYOND, out=image)
+        bits = np.exp(image, out=image).view(np.uint32)
+        bits &= _KEPT_BITS
+        return image
 
 
 def on_own_grid(field: Volume, grid: Grid, alignment: np.ndarray) -> np.ndarray:

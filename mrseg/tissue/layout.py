@@ -10,6 +10,7 @@ import numpy as np
 from mrseg.mixture.components import Components, Estimator
 from mrseg.mixture.partial_volume import PartialVolume
 
+_NEVER = -14.0  # a log prior
 _OUTLIER_WEIGHT = 0.002
 _OUTLIER_SPREAD = 0.5  # of the median intensity
 _RIM_SIGNAL, _RIM_SPREAD = 0.75, 0.15  # of CSF's intensity
@@ -55,14 +56,15 @@ class Layout:
         """(class, point), from (pure component, point)."""
         return np.eye(len(self.classes), dtype=np.float32)[self.pure].T @ maps
 
-    def priors(self, maps: np.ndarray, rim: np.ndarray) -> np.ndarray:
-        """(group, point), not normalised, from the pure components' priors and the rim's voxels."""
-        rows = list(maps)
-        for a, b, _ in self.pairs:
-            rows.append(np.sqrt(maps[a] * maps[b]))
+    def complete(self, logs: np.ndarray, rim: np.ndarray) -> np.ndarray:
+        """Fill in the log priors (group, point) after the pure ones. They are not normalised."""
+        for row, (a, b, _) in zip(logs[len(self.pure) :], self.pairs, strict=False):
+            np.add(logs[a], logs[b], out=row)
+            row /= 2
         if self.rim:
-            rows.append(rim * maps[self.classes.index("CSF")] + np.float32(1e-6))
-        return np.array(rows)
+            logs[-1] = _NEVER
+            np.copyto(logs[-1], logs[self.classes.index("CSF")], where=rim)
+        return logs
 
     def mixture(
         self, pure: Components, base: Estimator, kinship: float = 0.0

@@ -12,7 +12,7 @@ from mrseg.options import Options
 from mrseg.tissue import stages
 from mrseg.tissue.channels import Channels
 from mrseg.tissue.layout import Layout, chain_of_pairs, meeting_pairs
-from mrseg.tissue.priors import Priors, has_deep_grey, pure_maps
+from mrseg.tissue.priors import Priors, has_deep_grey
 from mrseg.tissue.stages import Stage
 from mrseg.tissue.start import Start, from_atlas, from_intensities
 from mrseg.tissue.voxels import Voxels
@@ -42,7 +42,7 @@ def outline_with_atlas(
     options: Options,
 ) -> Outline:
     layout = Layout(atlas.classes, deep=has_deep_grey(atlas) and not options.no_partial_volume)
-    priors = Priors(voxels, pure_maps(atlas, layout.deep), transform, rim)
+    priors = Priors.from_atlas(voxels, rim, atlas, transform, layout.deep)
     sample = stages.sample_of(voxels, channels)
     values, maps = channels.at(sample), priors.pure(sample)
     classes = layout.in_classes(maps)
@@ -66,7 +66,7 @@ def outline_without_atlas(
     layout = Layout(start.classes)
     if start.classes == TISSUES:
         layout = _with_mixing(layout, chain_of_pairs(np.array([1, 0, 2])), options)
-    return Outline(layout, Priors(voxels, rough.weights + 1e-4, None, rim), start, rough, sample)
+    return Outline(layout, Priors.uniform(voxels, rim, rough.weights + 1e-4), start, rough, sample)
 
 
 def refine(outline: Outline, channels: Channels, envelope: np.ndarray, options: Options) -> Stage:

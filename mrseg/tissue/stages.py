@@ -22,7 +22,7 @@ from mrseg.options import Options
 from mrseg.tissue.channels import Channels
 from mrseg.tissue.field import Fields
 from mrseg.tissue.layout import Layout
-from mrseg.tissue.priors import Priors, fluid_is_blank
+from mrseg.tissue.priors import Priors
 from mrseg.tissue.settle import settle, with_fluid_beyond
 from mrseg.tissue.start import Start
 from mrseg.tissue.voxels import Voxels
@@ -177,7 +177,7 @@ def fit_mixture(
     if alike:
         flat = pure if layout.pairs and previous.fields.polynomials.degree else None
         settled = settle(components, weights, layout, flat)
-        if layout.pairs and fluid_is_blank(priors, layout, channels.images[0]):
+        if layout.pairs and priors.fluid_is_blank(layout, channels.images[0]):
             settled = with_fluid_beyond(settled, layout, values)
         components = mixings[-1].expand(settled, components)
     traces = (*previous.traces, Trace(_MODEL_NAMES[options.model], found.bounds, found.converged))

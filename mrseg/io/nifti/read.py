@@ -124,6 +124,9 @@ def _read(stored: Stored) -> tuple[Volume, list[str]]:
             notes.append(f"intensities were divided by 1e{decade} to fit single precision")
     if slope == 1 and intercept == 0:
         return Volume(np.array(raw, np.float32, order="F"), affine), notes
+    if raw.dtype == np.uint8:
+        levels = (np.arange(256) * slope + intercept).astype(np.float32)
+        return Volume(np.asfortranarray(levels[raw]), affine), notes
     data = np.empty(raw.shape, np.float32, order="F")
     for plane in range(raw.shape[2]):  # in double, as the intercept may cancel most of the digits
         data[..., plane] = raw[..., plane].astype(np.float64) * slope + intercept
