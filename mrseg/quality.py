@@ -8,19 +8,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 
 from mrseg.atlas import TISSUES, Atlas, AtlasTransform
 from mrseg.errors import NotABrainError
-from mrseg.maps import Segmentation
+from mrseg.maps import LESION_LABEL, FittedModel, Segmentation
 from mrseg.resample import resample, sample
 from mrseg.volume import Grid, Scan, Volume
 
 NO_FIT, POOR_FIT = 0.40, 0.48
 LOW_CONTRAST_TO_NOISE, LOW_SEPARATION = 1.5, 2.5
 MOST_OUT_OF_VIEW, MOST_LEFT_OUT = 0.01, 0.06
+MOST_BEYOND_SKULL, MOST_LESION_BEYOND_SKULL = 0.08, 0.25
+LEAST_CLASS_DISTANCE = 1.0
 LARGEST_CUT_FACE_CM2 = 15
 LARGEST_TURN_DEGREES, LARGEST_STRETCH = 60, 1.38
 TOTAL_ML = (700, 2300)
@@ -53,12 +55,14 @@ def assess(segmentation: Segmentation, atlas: Atlas | None) -> Segmentation:
     if atlas is not None and transform is not None:
         quality["atlas_fit"] = float(transform.similarity)
         quality |= _pose(transform) | _coverage(segmentation, atlas, transform)
+        quality |= _beyond_skull(segmentation, atlas, transform)
         if not segmentation.options.atlas:
             quality["cut_face_cm2"] = _cut_face_cm2(segmentation)
     warnings = [
         *_doubts_about_figures(quality, scan),
         *_doubts_about_volumes(segmentation),
         *_doubts_about_contrasts(segmentation),
+        *_doubts_about_unnamed_classes(segmentation),
         *(
             f"the {trace.stage} stage did not converge"
             for trace in segmentation.model.traces
@@ -77,12 +81,18 @@ def _contrast(segmentation: Segmentation) -> dict[str, float]:
     model, classes = segmentation.model, list(segmentation.shares)
     tissues = [classes.index("GM"), classes.index("WM")]
     gap = np.subtract(*model.class_means[tissues]) / model.noise
-    purest = model.fractions.argmax(axis=0)[tissues]
-    spread = model.covariances[purest].mean(axis=0) / np.outer(model.noise, model.noise)
     return {
         "contrast_to_noise": float(np.linalg.norm(gap)),
-        "separation": float(np.sqrt(gap @ np.linalg.pinv(spread) @ gap)),
+        "separation": _separation(model, tissues),
     }
+
+
+def _separation(model: FittedModel, pair: list[int]) -> float:
+    """The distance between two classes, in their own standard deviations."""
+    gap = np.subtract(*model.class_means[pair]) / model.noise
+    purest = model.fractions.argmax(axis=0)[pair]
+    spread = model.covariances[purest].mean(axis=0) / np.outer(model.noise, model.noise)
+    return float(np.sqrt(gap @ np.linalg.pinv(spread) @ gap))
 
 
 def _pose(transform: AtlasTransform) -> dict[str, float]:
@@ -138,6 +148,24 @@ def _coverage(
     return figures | ({"missing_from_others": float(max(missing))} if missing else {})
 
 
+def _beyond_skull(
+    segmentation: Segmentation, atlas: Atlas, transform: AtlasTransform
+) -> dict[str, float]:
+    """The share of each of the user's masks that lies where the atlas has no class."""
+    options, figures = segmentation.options, {}
+    regions = {"beyond_skull": segmentation.mask} if options.mask else {}
+    if options.lesion_mask:
+        regions["lesion_beyond_skull"] = segmentation.labels == LESION_LABEL
+    for name, region in regions.items():
+        cavity = Volume(atlas.priors.sum(axis=0), atlas.grid.affine)
+        places = np.flatnonzero(region.T)  # transposed, as it lies in memory
+        places = places[:: 1 + len(places) // _SURVEY_POINTS]
+        voxels = np.array(np.unravel_index(places, region.shape, order="F"), np.int32)
+        inside = sample(cavity, segmentation.scans[0].grid, voxels, transform)
+        figures[name] = float(np.mean(inside < 0.02))
+    return figures
+
+
 def _lattice_over(
     atlas: Atlas, grid: Grid, transform: AtlasTransform
 ) -> tuple[np.ndarray, np.ndarray, Grid]:
@@ -170,6 +198,10 @@ def _doubts_about_figures(quality: dict[str, float], scan: Scan) -> Iterator[str
         yield f"the field of view cuts off about {cut:.0%} of the brain, so the volumes are too low"
     if (lost := quality.get("left_out", 0)) > MOST_LEFT_OUT:
         yield f"about {lost:.0%} of the brain is blank or outside the mask, so volumes are too low"
+    if (extra := quality.get("beyond_skull", 0)) > MOST_BEYOND_SKULL:
+        yield f"about {extra:.0%} of the mask lies outside the brain, so volumes are too high"
+    if (extra := quality.get("lesion_beyond_skull", 0)) > MOST_LESION_BEYOND_SKULL:
+        yield f"about {extra:.0%} of the lesion lies outside the brain; check that it is aligned"
     if (lost := quality.get("missing_from_others", 0)) > MOST_LEFT_OUT:
         yield f"a further scan misses about {lost:.0%} of the brain"
     contrast, separation = (quality.get(key, np.inf) for key in ("contrast_to_noise", "separation"))
@@ -196,6 +228,19 @@ def _doubts_about_volumes(segmentation: Segmentation) -> Iterator[str]:
         low, high = TISSUE_SHARES[name]
         if not low <= (share := volumes[name] / classified) <= high:
             yield f"{name} is {share:.0%} of the total, outside the usual {low:.0%} to {high:.0%}"
+
+
+def _doubts_about_unnamed_classes(segmentation: Segmentation) -> Iterator[str]:
+    """With no atlas, two classes of one intensity share their voxels at random."""
+    model, names = segmentation.model, list(segmentation.shares)
+    if not segmentation.options.no_atlas or "GM" in names:
+        return
+    alike: dict[str, None] = {}
+    for pair in map(list, combinations(range(len(names)), 2)):
+        if _separation(model, pair) < LEAST_CLASS_DISTANCE:
+            alike |= dict.fromkeys(names[each] for each in pair)
+    if alike:
+        yield f"{', '.join(alike)} can hardly be told apart; try fewer classes"
 
 
 def _doubts_about_contrasts(segmentation: Segmentation) -> Iterator[str]:

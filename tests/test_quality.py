@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+import nibabel as nib
 import numpy as np
 import pytest
+from scipy.ndimage import binary_dilation
 
-from mrseg import NotABrainError, Options
+from mrseg import NotABrainError, Options, segment
 from mrseg.io.atlases import load_atlas
 from mrseg.maps import Trace
 from mrseg.quality import assess
@@ -85,6 +87,30 @@ def test_without_an_atlas_a_small_brain_is_fine_and_a_whole_head_is_not(good):
 
     assert assess(scaled(0.001), None).warnings == ()
     assert "more than a brain" in warning(scaled(2.5))
+
+
+def test_a_given_mask_that_takes_in_the_scalp(good):
+    given = replace(good, options=Options(mask="mask.nii"))
+    assert assess(given, load_atlas()).warnings == ()
+    loose = replace(given, mask=binary_dilation(good.mask, iterations=3))
+    assert "of the mask lies outside the brain" in warning(loose)
+
+
+def test_a_lesion_that_lies_beside_the_head(good):
+    def with_lesion(corner):
+        labels = good.labels.copy()
+        labels[*(slice(start, start + 5) for start in corner)] = 7
+        return replace(good, labels=labels, options=Options(lesion_mask="lesion.nii"))
+
+    assert assess(with_lesion(np.array(good.labels.shape) // 2), load_atlas()).warnings == ()
+    assert "100% of the lesion lies outside" in warning(with_lesion((0, 0, 0)))
+
+
+def test_more_classes_than_the_image_has_levels():
+    levels = 100 + 100 * (np.indices((18, 18, 18), np.float32)[0] // 6)
+    image = nib.Nifti1Image(levels, np.eye(4))
+    assert segment(image, no_atlas=True, classes=3).warnings == ()
+    assert "try fewer classes" in segment(image, no_atlas=True, classes=5).warnings[0]
 
 
 def test_convergence(good):
