@@ -86,6 +86,10 @@ class Segmentation:
     quality: dict[str, float] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
+    def volume_text(self, name: str) -> str:
+        """A volume in millilitres, with decimals enough for a mouse's brain."""
+        return f"{self.volumes_ml[name]:.{1 if self.volumes_ml['total'] > 50 else 4}f}"
+
     def corrected(self, index: int = 0) -> np.ndarray:
         """One scan divided by its bias field."""
         return self.scans[index].data / self.fields[index]

@@ -55,6 +55,6 @@ def segment_into_folder(scans: Sequence[Path], args: argparse.Namespace) -> int:
     for warning in result.warnings:
         tell(f"mrseg: warning: {sources[0].name}: {warning}")
     width = max(map(len, result.volumes))
-    for name, ml in result.volumes.items():
-        print(printable(f"{name:{width}} {ml:8.{1 if result.volumes['total'] > 50 else 4}f} ml"))
+    for name in result.volumes:
+        print(printable(f"{name:{width}} {result.segmentation.volume_text(name):>8} ml"))
     return 0

@@ -31,7 +31,7 @@ def plot(segmentation: Segmentation) -> Figure:
         _show(above, view, canvas.grey(view.corrected(), window))
         _show(below, view, canvas.blend(view.shares()))
     keys = [
-        Patch(color=colour, label=f"{name} {segmentation.volumes_ml[name]:.0f} ml")
+        Patch(color=colour, label=f"{name} {segmentation.volume_text(name)} ml")
         for name, colour in palette.class_colours(views[0].shares()).items()
     ]
     figure.legend(

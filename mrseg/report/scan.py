@@ -65,8 +65,9 @@ def render_inline(segmentation: Segmentation) -> str:
     )
     colours = palette.class_colours(segmentation.volumes_ml) | {"total": "transparent"}
     volumes = " ".join(
-        f'<span style="color:{colours[name]}">■</span> {escape(name)} {ml:.1f} ml'
-        for name, ml in segmentation.volumes_ml.items()
+        f'<span style="color:{colours[name]}">■</span> '
+        f"{escape(name)} {segmentation.volume_text(name)} ml"
+        for name in segmentation.volumes_ml
     )
     warnings = "".join(f"<p><b>Warning:</b> {escape(text)}</p>" for text in segmentation.warnings)
     return (
@@ -107,7 +108,9 @@ def _headline(result: Segmentation) -> str:
         if name != "total":
             label = page.swatch(colours[name], name)
             share = f" · {100 * ml / result.volumes_ml['total']:.1f}%"
-        cards.append(f"<div>{label}<b>{ml:.1f} <small>ml{share}</small></b></div>")
+        cards.append(
+            f"<div>{label}<b>{result.volume_text(name)} <small>ml{share}</small></b></div>"
+        )
     return page.columns(cards, "figures")
 
 

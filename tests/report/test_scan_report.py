@@ -209,7 +209,13 @@ def test_plot_has_three_planes_in_millimetres(perfect):
     pyplot.close(figure)
     assert [len(axes.images) for axes in figure.axes] == [1] * 6
     assert 120 < figure.axes[0].get_xlim()[1] < 170
-    assert figure.legends[0].texts[0].get_text() == f"GM {perfect.volumes_ml['GM']:.0f} ml"
+    assert figure.legends[0].texts[0].get_text() == f"GM {perfect.volumes_ml['GM']:.1f} ml"
+
+
+def test_the_volumes_of_a_small_brain_keep_their_digits(perfect):
+    mouse = replace(perfect, volumes_ml={"GM": 0.2468, "WM": 0.1, "CSF": 0.0321, "total": 0.3789})
+    for html in (render(mouse), render_inline(mouse)):
+        assert re.search(r"0\.0321 (<small>)?ml", html)
 
 
 def test_the_report_imports_nothing_slow():
