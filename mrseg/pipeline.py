@@ -18,7 +18,7 @@ from mrseg.maps import LESION_LABEL, Brain, FittedModel, Registration, Segmentat
 from mrseg.options import Options
 from mrseg.threads import limit_threads, parallel_map, together
 from mrseg.tissue import model
-from mrseg.tissue.channels import Channels, read_channels
+from mrseg.tissue.channels import read_channels
 from mrseg.tissue.classify import Classified, classify
 from mrseg.tissue.field import on_own_grid
 from mrseg.tissue.shares import finish, label_codes
@@ -80,7 +80,7 @@ def _segment_brain(
         envelope &= voxels.crop(brain.envelope)
 
     announce("Fitting the tissues")
-    rim = voxels.edge() | ~envelope
+    rim = np.ascontiguousarray(voxels.edge() | ~envelope)
     if atlas is None or brain.transform is None:
         outline = model.outline_without_atlas(voxels, channels, rim, first.source.contrast, options)
     else:
@@ -92,10 +92,11 @@ def _segment_brain(
 
     announce("Classifying")
     values = channels.corrected(stage.fields, voxels)
+    classes, scales, noise = outline.layout.classes, channels.scales, channels.noise
+    del channels, outline  # here and below: large arrays go before the next ones are made
     found = classify(voxels, values, stage.components, log_prior, options)
-    classes = outline.layout.classes
-    fitted = _fitted_model(stage, found, channels, len(classes))
-    del values, log_prior, channels, outline  # before the images of the whole scan are made
+    fitted = _fitted_model(stage, found, scales, noise)
+    del values, log_prior
     codes = label_codes(classes, lesion is not None)
     by_site, sums = finish(voxels, found.shares, codes, envelope)
     labels, *shares = parallel_map(
@@ -138,15 +139,17 @@ def _voxels(scan: Scan, mask: np.ndarray, options: Options) -> Voxels:
     return Voxels.of(mask, scan.grid, options.connectivity)
 
 
-def _fitted_model(stage: Stage, found: Classified, channels: Channels, classes: int) -> FittedModel:
-    means = stage.components.means * channels.scales
+def _fitted_model(
+    stage: Stage, found: Classified, scales: np.ndarray, noise: np.ndarray
+) -> FittedModel:
+    means = stage.components.means * scales
     return FittedModel(
         means=means,
-        covariances=stage.components.covariances * np.outer(channels.scales, channels.scales),
+        covariances=stage.components.covariances * np.outer(scales, scales),
         weights=stage.weights,
         fractions=stage.components.fractions,
-        class_means=means[:classes],
-        noise=np.maximum(channels.noise, 1e-4) * channels.scales,
+        class_means=means[: stage.components.fractions.shape[1]],
+        noise=np.maximum(noise, 1e-4) * scales,
         beta=found.beta,
         bias_degree=stage.fields.polynomials.degree,
         traces=(*stage.traces, *found.traces),

@@ -99,7 +99,8 @@ class Lattice:
 
     def gather(self, image: np.ndarray) -> np.ndarray:
         """An image's values at the points."""
-        return _padded(image, image.dtype).take(self.sites)
+        # Indexing converts the sites a block at a time, where `take` would copy them all.
+        return _padded(image, image.dtype).ravel()[self.sites]
 
     def scatter(self, values: np.ndarray) -> np.ndarray:
         """The image that has these values at the points, and 0 elsewhere."""

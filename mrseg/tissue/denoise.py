@@ -49,14 +49,16 @@ class Denoiser:
         self.noise = _noise(self._whole) if self._whole.shape[1] >= _FEWEST else 0.0
 
     def filtered(self, spacing: np.ndarray) -> np.ndarray:
-        """The image denoised and sharpened. It is 0 outside the mask."""
+        """The image denoised and sharpened. It is 0 outside the mask. Call it once."""
         image = self._padded
+        del self._padded
         if self.noise > 1e-6:
             image = self._pooled(image, self._stein_weights(), _EDGE * self.noise)
         if amount := self._sharpening():
             near = np.exp(-((_STEPS * spacing / spacing.min()) ** 2).sum(1) / 2) * (_SQUARES <= 3)
             image = self._pooled(image, -amount * near / (1 + near.sum()), _VESSEL)
-        return np.where(image < _OUTSIDE, image, F32(0))[self._inner]
+        image[image >= _OUTSIDE] = 0
+        return image[self._inner]
 
     def _pooled(self, image: np.ndarray, weights: np.ndarray, edge: float) -> np.ndarray:
         source, out = image.ravel(), np.full(image.size, _OUTSIDE)

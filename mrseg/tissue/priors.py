@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from mrseg.atlas import TISSUES, Atlas, AtlasTransform
-from mrseg.resample import regridded, resample, sample, smooth, stretch
+from mrseg.resample import regridded, resample, sample, smooth
+from mrseg.threads import parallel_map, spans
 from mrseg.tissue.layout import Layout
 from mrseg.tissue.voxels import Voxels
-from mrseg.volume import Grid, Volume
+from mrseg.volume import Volume
 
 # Added to each class's prior, so that clear intensities overrule the atlas anywhere: in large
 # ventricles, for instance.
@@ -21,7 +22,7 @@ _BEYOND_IS_CSF = 0.7  # of a voxel in the mask that lies outside the atlas's sku
 @dataclass(frozen=True, eq=False)
 class Priors:
     voxels: Voxels
-    # The pure components' log priors over the lattice's field of view, no finer than the atlas.
+    # The pure components' log priors over the voxels' box, no finer than the atlas.
     logs: Volume
     rim: np.ndarray  # bool, on the voxels' grid: where CSF may be mixed with bone
 
@@ -30,10 +31,10 @@ class Priors:
         cls, voxels: Voxels, rim: np.ndarray, atlas: Atlas, transform: AtlasTransform, deep: bool
     ) -> Priors:
         """With `deep`, that part of GM becomes a last component of its own."""
-        padded = _padded_grid(voxels)
+        fine = voxels.grid
         step_mm = atlas.grid.spacing.min() / np.cbrt(abs(np.linalg.det(transform.affine)))
-        sizes = np.minimum(padded.shape, np.ceil(padded.spacing * np.array(padded.shape) / step_mm))
-        grid = regridded(padded, tuple(sizes.astype(int).tolist()))
+        sizes = np.minimum(fine.shape, np.ceil(fine.spacing * np.array(fine.shape) / step_mm))
+        grid = regridded(fine, tuple(sizes.astype(int).tolist()))
         count = len(atlas.classes)
         maps = np.stack([*atlas.priors, atlas.regions["deepGM"]]) if deep else atlas.priors
         maps = resample(Volume(maps, atlas.grid.affine), grid, transform, fill=None)
@@ -51,7 +52,7 @@ class Priors:
     @classmethod
     def uniform(cls, voxels: Voxels, rim: np.ndarray, weights: np.ndarray) -> Priors:
         logs = np.log(weights, dtype=np.float32).reshape(-1, 1, 1, 1)
-        return cls(voxels, Volume(logs, regridded(_padded_grid(voxels), (1, 1, 1)).affine), rim)
+        return cls(voxels, Volume(logs, regridded(voxels.grid, (1, 1, 1)).affine), rim)
 
     def pure(self, indices: np.ndarray) -> np.ndarray:
         """(pure component, point)"""
@@ -60,17 +61,22 @@ class Priors:
     def groups(self, layout: Layout, indices: np.ndarray) -> np.ndarray:
         """(group, point), not normalised."""
         logs = np.empty((len(layout.ties), indices.shape[1]), np.float32)
-        logs[: len(layout.pure)] = sample(self.logs, self.voxels.grid, indices, fill=None)
-        return np.exp(layout.complete(logs, self.rim[*indices]))
+        return np.exp(self._fill(logs, layout, indices))
 
     def log_everywhere(self, layout: Layout) -> np.ndarray:
-        """The logarithm of `groups` at all the points."""
-        lattice = self.voxels.lattice
+        """The logarithm of `groups` at all the points, in pieces that fit the cache."""
         logs = np.empty((len(layout.ties), len(self.voxels)), np.float32)
-        sites = lattice.sites.astype(np.intp)
-        for coarse, row in zip(self.logs.data, logs, strict=False):
-            stretch(coarse, lattice.padded_shape).take(sites, out=row, mode="clip")
-        return layout.complete(logs, lattice.gather(self.rim))
+        pieces = [slice(*span) for span in spans(len(self.voxels), 1 << 16)]
+        indices = self.voxels.lattice.indices
+        parallel_map(lambda piece: self._fill(logs[:, piece], layout, indices(piece)), pieces)
+        return logs
+
+    def _fill(self, logs: np.ndarray, layout: Layout, indices: np.ndarray) -> np.ndarray:
+        logs[: len(layout.pure)] = sample(self.logs, self.voxels.grid, indices, fill=None)
+        _, rows, columns = self.rim.shape
+        return layout.complete(
+            logs, self.rim.take((indices[0] * rows + indices[1]) * columns + indices[2])
+        )
 
     def fluid_is_blank(self, layout: Layout, image: np.ndarray) -> bool:
         """Whether the tool that stripped this brain also blanked its ventricles."""
@@ -86,9 +92,3 @@ class Priors:
 
 def has_deep_grey(atlas: Atlas) -> bool:
     return "deepGM" in atlas.regions and "GM" in atlas.classes
-
-
-def _padded_grid(voxels: Voxels) -> Grid:
-    shift = np.eye(4)
-    shift[:3, 3] = -1
-    return Grid(voxels.lattice.padded_shape, voxels.grid.affine @ shift)
