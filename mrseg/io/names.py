@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+
+from mrseg.errors import OptionError
 
 _EXTENSION = re.compile(r"\.(nii|hdr|img|mgh|mgz|mnc)(\.gz)?$", re.IGNORECASE)
 # BIDS suffixes of anatomical images, with the contrast that each implies.
@@ -81,6 +84,8 @@ def scan_stems(start: str, names: Sequence[str], contrasts: Sequence[str]) -> li
 
 def common_names(start: str) -> dict[str, str]:
     """The results whose names follow from their stem alone, by key."""
+    if os.sep in start:
+        raise OptionError(f"the stem {start!r} names a folder; give only how file names begin")
     return {
         "dseg": f"{start}_dseg.nii.gz",
         "mask": f"{start}_desc-brain_mask.nii.gz",
@@ -96,7 +101,11 @@ def sidecar_path(folder: Path, start: str) -> Path:
 
 
 def probseg(start: str, label: str, space: str | None = None, modulated: bool = False) -> str:
-    start = with_entity(start, "space", space) if space else start
+    if space:
+        moved = with_entity(start, "space", space)
+        # A scan that lies in that space already has its own grid, and these maps have the atlas's.
+        is_own_grid_named = moved == start or "res" in map(_key, start.split("_"))
+        start = with_entity(moved, "res", "atlas") if is_own_grid_named else moved
     return f"{start}_label-{label}{'_desc-modulated' if modulated else ''}_probseg.nii.gz"
 
 

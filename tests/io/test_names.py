@@ -1,5 +1,6 @@
 import pytest
 
+from mrseg import OptionError
 from mrseg.io import names
 
 
@@ -32,6 +33,16 @@ def test_scans_of_one_contrast_are_told_apart_by_run():
 def test_their_own_run_numbers_are_kept():
     scans = ["sub-1_run-03_T1w.nii", "sub-1_run-01_T1w.nii"]
     assert names.scan_stems("sub-1_run-03", scans, ["T1w"] * 2) == ["sub-1_run-03", "sub-1_run-01"]
+
+
+@pytest.mark.parametrize("start", ["sub-1_space-MNI", "sub-1_space-MNI_res-1", "sub-1_res-1"])
+def test_maps_on_the_atlass_grid_never_take_the_name_of_the_scans_own(start):
+    assert names.probseg(start, "GM", "MNI") == "sub-1_space-MNI_res-atlas_label-GM_probseg.nii.gz"
+
+
+def test_a_stem_cannot_lead_to_another_folder():
+    with pytest.raises(OptionError, match="names a folder"):
+        names.common_names("../sub-1")
 
 
 def test_standard_space_replaces_the_inputs_space():
