@@ -23,6 +23,7 @@ from mrseg.validation.truth import (
     parse_order,
     spell_order,
 )
+from mrseg.volume import Volume
 
 
 @dataclass(frozen=True)
@@ -41,17 +42,30 @@ def compare(
     codes, true_codes = parse_order(order), model.order if model else ORDERS["bids"]
     if truth_order is not None:
         true_codes = parse_order(truth_order)
-    volume = load_volume(labels)
+    given = load_volume(labels)
     if model:
-        volume = brainweb.relocated(volume, brainweb.LAYOUTS)
-    found = from_codes(volume, codes, str(labels))
+        given = brainweb.relocated(given, brainweb.LAYOUTS)
+    found = from_codes(given, codes, str(labels))
     volume = brainweb.read_codes(model) if model else load_volume(truth)
     whole = from_codes(volume, true_codes, str(truth))
     seen = on_grid(whole, found.grid)
     if not (seen.labels.astype(bool) & found.labels.astype(bool)).any():
         raise InputError(f"{labels}: does not overlap {truth}; register one to the other")
-    warnings = tuple(_doubts(found, seen, whole, codes))
+    warnings = (*_doubts(found, seen, whole, codes), *_unlisted(given, found, seen))
     return Comparison(score(found, seen), spell_order(codes), spell_order(true_codes), warnings)
+
+
+def _unlisted(given: Volume, found: Tissues, seen: Tissues) -> Iterator[str]:
+    """Codes that the order leaves out count as errors, which a tool with more labels must know."""
+    codes = np.rint(given.data[(seen.labels > 0) & (found.labels == 0)])
+    codes = codes[codes != 0]
+    if (share := len(codes) / np.count_nonzero(seen.labels)) > 0.01:
+        values, counts = np.unique(codes, return_counts=True)
+        commonest = ", ".join(f"{code:g}" for code in values[np.argsort(-counts)][:8])
+        yield (
+            f"{share:.0%} of the true tissue has codes that --order does not list ({commonest}), "
+            "which count as background"
+        )
 
 
 def _doubts(found: Tissues, seen: Tissues, whole: Tissues, order: Order) -> Iterator[str]:

@@ -98,6 +98,14 @@ def test_compare_points_out_a_wrong_order(downloads, capsys):
     assert "fit better as --order GM=2,WM=3,CSF=1" in capsys.readouterr().err
 
 
+def test_compare_points_out_codes_that_it_left_out(downloads, head, tmp_path, capsys):
+    labels = head.labels.copy()
+    labels[:25][labels[:25] == 1] = 42
+    save_volume(Volume(labels, head.grid.affine), tmp_path / "a.nii")
+    assert run("compare", tmp_path / "a.nii", *downloads.glob("phantom*")) == 0
+    assert "--order does not list (42)" in capsys.readouterr().err
+
+
 def test_compare_refuses_maps_and_distant_grids(downloads, head, tmp_path, capsys):
     far = head.grid.affine + np.outer([500, 0, 0, 0], [0, 0, 0, 1])
     for cause, volume in {
