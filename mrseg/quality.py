@@ -235,12 +235,13 @@ def _doubts_about_unnamed_classes(segmentation: Segmentation) -> Iterator[str]:
     model, names = segmentation.model, list(segmentation.shares)
     if not segmentation.options.no_atlas or "GM" in names:
         return
-    alike: dict[str, None] = {}
+    alike: set[int] = set()
     for pair in map(list, combinations(range(len(names)), 2)):
         if _separation(model, pair) < LEAST_CLASS_DISTANCE:
-            alike |= dict.fromkeys(names[each] for each in pair)
+            alike.update(pair)
     if alike:
-        yield f"{', '.join(alike)} can hardly be told apart; try fewer classes"
+        listed = ", ".join(names[each] for each in sorted(alike))
+        yield f"{listed} can hardly be told apart; try fewer classes"
 
 
 def _doubts_about_contrasts(segmentation: Segmentation) -> Iterator[str]:

@@ -10,6 +10,8 @@ import numpy as np
 from mrseg.errors import InputError, OptionError
 from mrseg.mixture.lattice import neighbour_steps
 
+_STRONGEST = 1_000_000  # beyond it, a cut's integer capacities would lose the nodes' costs
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:
@@ -58,8 +60,8 @@ def lattice_graph(
     mask = np.asarray(mask, bool)
     if mask.ndim not in (2, 3) or not mask.any():
         raise InputError("a lattice needs a 2D or 3D mask that is not empty")
-    if not 0 <= beta < np.inf:
-        raise OptionError(f"beta must be 0 or more, not {beta}")
+    if not 0 <= beta <= _STRONGEST:
+        raise OptionError(f"beta must be from 0 to {_STRONGEST:,}, not {beta}")
     sizes = np.ones(mask.ndim) if spacing is None else np.asarray(spacing, float)
     if sizes.shape != (mask.ndim,) or not np.all((sizes > 0) & np.isfinite(sizes)):
         raise OptionError(f"spacing must be {mask.ndim} positive numbers, not {spacing}")

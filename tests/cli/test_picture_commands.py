@@ -130,6 +130,7 @@ def test_an_empty_result_is_announced(capsys):
         ("color in.png -o out.png --classes 2 --selection prune", 2),
         ("color in.png -o out.png --beta 2", 2),
         ("color in.png -o out.png --spatial nem --beta nan", 2),
+        ("color in.png -o out.png --classes 2 --spatial graphcut --beta 1e300", 2),
         ("color in.png -o out.png --spatial nem --beta 0 --connectivity 8", 2),
         ("color in.png -o out.png --selection prune --model em", 2),
         ("color in.png -o out.png --selection stick-breaking --model map", 2),
