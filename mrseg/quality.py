@@ -23,6 +23,7 @@ LOW_CONTRAST_TO_NOISE, LOW_SEPARATION = 1.5, 2.5
 MOST_OUT_OF_VIEW, MOST_LEFT_OUT = 0.01, 0.06
 MOST_BEYOND_SKULL, MOST_LESION_BEYOND_SKULL = 0.08, 0.25
 LEAST_CLASS_DISTANCE = 1.0
+MOST_SATURATED = 0.12
 LARGEST_CUT_FACE_CM2 = 15
 LARGEST_TURN_DEGREES, LARGEST_STRETCH = 60, 1.38
 TOTAL_ML = (700, 2300)
@@ -125,7 +126,7 @@ def _cut_face_cm2(segmentation: Segmentation) -> float:
 def _coverage(
     segmentation: Segmentation, atlas: Atlas, transform: AtlasTransform
 ) -> dict[str, float]:
-    """The shares of the atlas's brain that lie beyond the scan, and that its mask leaves out."""
+    """The shares of the atlas's brain that the scan or its mask misses, or that it clips."""
     scan = segmentation.scans[0]
     solid = [
         prior for name, prior in zip(atlas.classes, atlas.priors, strict=True) if name != "CSF"
@@ -138,14 +139,25 @@ def _coverage(
     voxels = (np.argwhere(brain) * steps + first).astype(np.int32)
     count = max(len(voxels), 1)
     visible = voxels[((voxels >= 0) & (voxels < scan.grid.shape)).all(axis=1)].T
-    kept = visible[:, segmentation.mask[*visible] & (scan.data[*visible] != 0)]
+    values = scan.data[*visible]
+    is_lesion = (segmentation.labels[*visible] == LESION_LABEL) & (
+        "lesion" in segmentation.volumes_ml
+    )
+    kept = visible[:, segmentation.mask[*visible] & ((values != 0) | is_lesion)]
     figures = {
         "out_of_view": 1 - visible.shape[1] / count,
         "left_out": (visible.shape[1] - kept.shape[1]) / count,
+        "saturated": _saturated(values[~is_lesion]),
     }
     others = zip(segmentation.scans[1:], segmentation.registration.alignments[1:], strict=True)
     missing = [np.mean(sample(other, scan.grid, kept, moved) == 0) for other, moved in others]
     return figures | ({"missing_from_others": float(max(missing))} if missing else {})
+
+
+def _saturated(values: np.ndarray) -> float:
+    """How much commoner the highest value is than any other. With no noise, others pile up too."""
+    counts = np.unique(values, return_counts=True)[1]
+    return max(int(counts[-1:].sum() - counts[:-1].max(initial=0)), 0) / max(len(values), 1)
 
 
 def _beyond_skull(
@@ -205,6 +217,8 @@ def _doubts_about_figures(quality: dict[str, float], scan: Scan) -> Iterator[str
     if (lost := quality.get("missing_from_others", 0)) > MOST_LEFT_OUT:
         yield f"a further scan misses about {lost:.0%} of the brain"
     contrast, separation = (quality.get(key, np.inf) for key in ("contrast_to_noise", "separation"))
+    if (flat := quality.get("saturated", 0)) > MOST_SATURATED:
+        yield f"about {flat:.0%} of the brain is clipped at one brightness; export the scan again"
     if not (contrast >= LOW_CONTRAST_TO_NOISE and separation >= LOW_SEPARATION):
         yield (
             "the tissues can hardly be told apart "

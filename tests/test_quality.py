@@ -106,6 +106,27 @@ def test_a_lesion_that_lies_beside_the_head(good):
     assert "100% of the lesion lies outside" in warning(with_lesion((0, 0, 0)))
 
 
+def test_a_blanked_lesion_is_not_missing_brain(good):
+    lesion = np.zeros_like(good.mask)
+    lesion[30:48, 25:45, 25:45] = good.mask[30:48, 25:45, 25:45]
+    scan = replace(good.scans[0], data=good.scans[0].data * ~lesion)
+    hurt = replace(
+        good,
+        scans=(scan,),
+        labels=np.where(lesion, np.uint8(7), good.labels),
+        volumes_ml={"lesion": 0.0} | good.volumes_ml,
+    )
+    assert "blank or outside" in warning(replace(good, scans=(scan,)))
+    assert assess(hurt, load_atlas()).warnings == ()
+
+
+def test_a_scan_whose_white_matter_is_clipped(head):
+    scan = head.scans[0]
+    clipped = np.minimum(scan.data, np.quantile(scan.data[head.mask], 0.65))
+    (only,) = segment(nib.Nifti1Image(clipped, scan.affine)).warnings
+    assert "clipped at one brightness" in only
+
+
 def test_more_classes_than_the_image_has_levels():
     levels = 100 + 100 * (np.indices((18, 18, 18), np.float32)[0] // 6)
     image = nib.Nifti1Image(levels, np.eye(4))
