@@ -10,8 +10,10 @@ MASK = "#ff4fa3"
 SERIES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5cc7", "#9a8f1e")
 FIELD_RAMP = ("#2166ac", "#f7f7f7", "#b2182b")
 _NAMED = {"GM": "#f09a2a", "WM": "#14b88a", "CSF": "#3d8bf2", "lesion": "#f5e642"}
+_BESIDE_NAMED = ("#d55e00", "#7a5cc7", "#9a8f1e", "#cc79a7", "#8c564b", GREY)  # no green or blue
 
 
 def class_colours(names: Iterable[str]) -> dict[str, str]:
-    spare = cycle(SERIES)
+    names = list(names)
+    spare = cycle(_BESIDE_NAMED if {"WM", "CSF"} & set(names) else SERIES)
     return {name: _NAMED.get(name) or next(spare) for name in names}

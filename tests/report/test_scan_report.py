@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL.ImageColor import getrgb
 from scipy import ndimage
 
 from mrseg.maps import LESION_LABEL
 from mrseg.options import Options
-from mrseg.report import methods, slices
+from mrseg.report import methods, palette, slices
 from mrseg.report.figure import plot
 from mrseg.report.pictures import Canvas
 from mrseg.report.scan import render, render_inline
@@ -216,6 +217,12 @@ def test_the_volumes_of_a_small_brain_keep_their_digits(perfect):
     mouse = replace(perfect, volumes_ml={"GM": 0.2468, "WM": 0.1, "CSF": 0.0321, "total": 0.3789})
     for html in (render(mouse), render_inline(mouse)):
         assert re.search(r"0\.0321 (<small>)?ml", html)
+
+
+def test_an_atlass_own_classes_do_not_look_like_wm_or_csf():
+    colours = palette.class_colours(["left", "right", "cerebellum", "nuclei", "WM", "CSF"])
+    rgb = np.array([getrgb(colour) for colour in colours.values()])
+    assert np.linalg.norm(rgb[:4, None] - rgb[4:], axis=2).min() > 80
 
 
 def test_the_report_imports_nothing_slow():
