@@ -1,4 +1,4 @@
-"""Whether a result can be trusted: figures, the warnings that they raise, and the refusal.
+"""Whether a result can be trusted: the warnings that its figures raise, and the refusal.
 
 Plausible maps prove little: on an image with no anatomy in it they fall back on the atlas, and
 look like a brain. So the refusal rests on how well the atlas explains the intensities themselves.
@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations, product
+from itertools import combinations
 
 import numpy as np
 
 from mrseg.atlas import TISSUES, Atlas, AtlasTransform
 from mrseg.errors import NotABrainError
-from mrseg.maps import LESION_LABEL, FittedModel, Segmentation
-from mrseg.resample import resample, sample
-from mrseg.volume import Grid, Scan, Volume
+from mrseg.maps import Segmentation
+from mrseg.quality.figures import measure, separation_of
+from mrseg.volume import Scan
 
 NO_FIT, POOR_FIT = 0.40, 0.48
 LOW_CONTRAST_TO_NOISE, LOW_SEPARATION = 1.5, 2.5
@@ -29,7 +29,6 @@ LARGEST_TURN_DEGREES, LARGEST_STRETCH = 60, 1.38
 TOTAL_ML = (700, 2300)
 TISSUE_SHARES = {"GM": (0.30, 0.68), "WM": (0.18, 0.50), "CSF": (0.04, 0.45)}
 
-_SURVEY_POINTS = 120_000  # in the atlas's box: about 4 mm apart in a human head
 _WHITE_IS_BRIGHTER = {"T1w": True, "T2w": False, "PDw": False, "FLAIR": False}
 
 
@@ -52,13 +51,7 @@ def assess(segmentation: Segmentation, atlas: Atlas | None) -> Segmentation:
         raise NotABrainError(
             f"{scan.source.name}: no tissue could be fitted; check it and any mask"
         )
-    quality = _contrast(segmentation) if {"GM", "WM"} <= segmentation.shares.keys() else {}
-    if atlas is not None and transform is not None:
-        quality["atlas_fit"] = float(transform.similarity)
-        quality |= _pose(transform) | _coverage(segmentation, atlas, transform)
-        quality |= _beyond_skull(segmentation, atlas, transform)
-        if not segmentation.options.atlas:
-            quality["cut_face_cm2"] = _cut_face_cm2(segmentation)
+    quality = measure(segmentation, atlas)
     warnings = [
         *_doubts_about_figures(quality, scan),
         *_doubts_about_volumes(segmentation),
@@ -75,123 +68,6 @@ def assess(segmentation: Segmentation, atlas: Atlas | None) -> Segmentation:
         quality=segmentation.quality | quality,
         warnings=(*segmentation.warnings, *warnings),
     )
-
-
-def _contrast(segmentation: Segmentation) -> dict[str, float]:
-    """How far GM lies from WM over all scans, against the noise and their own spread."""
-    model, classes = segmentation.model, list(segmentation.shares)
-    tissues = [classes.index("GM"), classes.index("WM")]
-    gap = np.subtract(*model.class_means[tissues]) / model.noise
-    return {
-        "contrast_to_noise": float(np.linalg.norm(gap)),
-        "separation": _separation(model, tissues),
-    }
-
-
-def _separation(model: FittedModel, pair: list[int]) -> float:
-    """The distance between two classes, in their own standard deviations."""
-    gap = np.subtract(*model.class_means[pair]) / model.noise
-    purest = model.fractions.argmax(axis=0)[pair]
-    spread = model.covariances[purest].mean(axis=0) / np.outer(model.noise, model.noise)
-    return float(np.sqrt(gap @ np.linalg.pinv(spread) @ gap))
-
-
-def _pose(transform: AtlasTransform) -> dict[str, float]:
-    left, scales, right = np.linalg.svd(transform.affine[:3, :3])
-    turn = np.arccos(np.clip((np.trace(left @ right) - 1) / 2, -1, 1))
-    return {"turn_degrees": float(np.degrees(turn)), "stretch": float(scales[0] / scales[2])}
-
-
-def _cut_face_cm2(segmentation: Segmentation) -> float:
-    """The area of brain that borders on blank voxels, as where a cut scan was padded with zeros.
-
-    A stripped brain does so all over, so there only WM counts, and only in a single plane.
-    """
-    scan, stripped = segmentation.scans[0], segmentation.registration.stripped
-    steps = np.maximum(np.rint(2 / scan.grid.spacing), 1).astype(int)
-    coarse = tuple(slice(None, None, step) for step in steps)
-    labels = segmentation.labels[coarse].copy(order="K")
-    solid = labels == segmentation.codes["WM"]
-    if not stripped:
-        solid |= labels == segmentation.codes["GM"]
-    blank = (scan.data[coarse] == 0) & (labels == 0)
-    spacing, areas = scan.grid.spacing * steps, []
-    for axis in range(3):
-        inner, outer = np.moveaxis(solid, axis, 0), np.moveaxis(blank, axis, 0)
-        for face in (inner[:-1] & outer[1:], inner[1:] & outer[:-1]):
-            areas += list(np.count_nonzero(face, axis=(1, 2)) * spacing.prod() / spacing[axis])
-    return float(max(areas, default=0) if stripped else sum(areas)) / 100
-
-
-def _coverage(
-    segmentation: Segmentation, atlas: Atlas, transform: AtlasTransform
-) -> dict[str, float]:
-    """The shares of the atlas's brain that the scan or its mask misses, or that it clips."""
-    scan = segmentation.scans[0]
-    solid = [
-        prior for name, prior in zip(atlas.classes, atlas.priors, strict=True) if name != "CSF"
-    ]
-    first, steps, lattice = _lattice_over(atlas, scan.grid, transform)
-    # By the affine alone: the warp would shrink the atlas into whatever is left.
-    brain = (
-        resample(Volume(np.sum(solid, axis=0), atlas.grid.affine), lattice, transform.affine) > 0.8
-    )
-    voxels = (np.argwhere(brain) * steps + first).astype(np.int32)
-    count = max(len(voxels), 1)
-    visible = voxels[((voxels >= 0) & (voxels < scan.grid.shape)).all(axis=1)].T
-    values = scan.data[*visible]
-    is_lesion = (segmentation.labels[*visible] == LESION_LABEL) & (
-        "lesion" in segmentation.volumes_ml
-    )
-    kept = visible[:, segmentation.mask[*visible] & ((values != 0) | is_lesion)]
-    figures = {
-        "out_of_view": 1 - visible.shape[1] / count,
-        "left_out": (visible.shape[1] - kept.shape[1]) / count,
-        "saturated": _saturated(values[~is_lesion]),
-    }
-    others = zip(segmentation.scans[1:], segmentation.registration.alignments[1:], strict=True)
-    missing = [np.mean(sample(other, scan.grid, kept, moved) == 0) for other, moved in others]
-    return figures | ({"missing_from_others": float(max(missing))} if missing else {})
-
-
-def _saturated(values: np.ndarray) -> float:
-    """How much commoner the highest value is than any other. With no noise, others pile up too."""
-    counts = np.unique(values, return_counts=True)[1]
-    return max(int(counts[-1:].sum() - counts[:-1].max(initial=0)), 0) / max(len(values), 1)
-
-
-def _beyond_skull(
-    segmentation: Segmentation, atlas: Atlas, transform: AtlasTransform
-) -> dict[str, float]:
-    """The share of each of the user's masks that lies where the atlas has no class."""
-    options, figures = segmentation.options, {}
-    regions = {"beyond_skull": segmentation.mask} if options.mask else {}
-    if options.lesion_mask:
-        regions["lesion_beyond_skull"] = segmentation.labels == LESION_LABEL
-    for name, region in regions.items():
-        cavity = Volume(atlas.priors.sum(axis=0), atlas.grid.affine)
-        places = np.flatnonzero(region.T)  # transposed, as it lies in memory
-        places = places[:: 1 + len(places) // _SURVEY_POINTS]
-        voxels = np.array(np.unravel_index(places, region.shape, order="F"), np.int32)
-        inside = sample(cavity, segmentation.scans[0].grid, voxels, transform)
-        figures[name] = float(np.mean(inside < 0.02))
-    return figures
-
-
-def _lattice_over(
-    atlas: Atlas, grid: Grid, transform: AtlasTransform
-) -> tuple[np.ndarray, np.ndarray, Grid]:
-    """The first voxel, steps and grid of a lattice on `grid` that runs on to cover the atlas."""
-    to_voxels = np.linalg.solve(transform.affine @ grid.affine, atlas.grid.affine)
-    corners = np.array([(*corner, 1) for corner in product(*((0, n) for n in atlas.grid.shape))])
-    ends = (corners @ to_voxels.T)[:, :3]
-    step_mm = np.cbrt(np.prod(atlas.grid.shape * atlas.grid.spacing) / _SURVEY_POINTS)
-    steps = np.maximum(np.rint(step_mm / grid.spacing), 1).astype(int)
-    first = np.floor(ends.min(axis=0) / steps).astype(int) * steps
-    to_grid = np.diag([*steps, 1.0])
-    to_grid[:3, 3] = first
-    shape = ((ends.max(axis=0) - first) // steps + 1).astype(int)
-    return first, steps, Grid(tuple(shape.tolist()), grid.affine @ to_grid)
 
 
 def _doubts_about_figures(quality: dict[str, float], scan: Scan) -> Iterator[str]:
@@ -251,7 +127,7 @@ def _doubts_about_unnamed_classes(segmentation: Segmentation) -> Iterator[str]:
         return
     alike: set[int] = set()
     for pair in map(list, combinations(range(len(names)), 2)):
-        if _separation(model, pair) < LEAST_CLASS_DISTANCE:
+        if separation_of(model, pair) < LEAST_CLASS_DISTANCE:
             alike.update(pair)
     if alike:
         listed = ", ".join(names[each] for each in sorted(alike))
