@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,7 +41,9 @@ def classify(
     neighbourhood = Neighbourhood.of(lattice, classes, beta if mean_field else 0.0, guide)
     traces: tuple[Trace, ...] = ()
     if options.spatial == "graphcut":
-        shares = class_shares(values, components, log_prior)
+        # A hard label needs the chance that a class is the largest, and not its expected share.
+        largest = np.eye(classes)[components.fractions.argmax(1)]
+        shares = class_shares(values, replace(components, fractions=largest), log_prior)
         labels, trace = _cut(voxels, values, shares, beta, options)
         neighbourhood.shares[labels, lattice.sites] = 1
         traces = (trace,)
