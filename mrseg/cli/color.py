@@ -108,7 +108,7 @@ def _describe(regions: Regions, psnr: float) -> None:
     import numpy as np
 
     sizes = np.bincount(regions.labels.ravel() + 1, minlength=len(regions.colors) + 1)[1:]
-    used = np.count_nonzero(sizes)
+    used = int(np.count_nonzero(sizes))
     print(f"{used} region{'s' * (used != 1)}, PSNR {psnr:.2f} dB")
     for label in np.flatnonzero(sizes):
         color = np.rint(regions.colors[label] * 255).astype(np.uint8).tobytes().hex()
