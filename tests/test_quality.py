@@ -134,6 +134,15 @@ def test_more_classes_than_the_image_has_levels():
     assert "try fewer classes" in segment(image, no_atlas=True, classes=5).warnings[0]
 
 
+def test_zeros_in_a_mask_when_no_class_is_for_them(tmp_path):
+    levels = 100 * (np.indices((18, 18, 18), np.float32)[0] // 6)
+    nib.Nifti1Image(levels + 1, np.eye(4)).to_filename(tmp_path / "all.nii")
+    options = {"no_atlas": True, "mask": tmp_path / "all.nii"}
+    blank, raised = (segment(nib.Nifti1Image(levels + k, np.eye(4)), **options) for k in (0, 100))
+    assert "33% of the mask is exactly zero" in blank.warnings[0]
+    assert raised.warnings == ()
+
+
 def test_convergence(good):
     model = replace(good.model, traces=(Trace("bias", (0.0, 1.0), converged=False),))
     assert "bias stage did not converge" in warning(replace(good, model=model))

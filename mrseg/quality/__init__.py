@@ -23,7 +23,7 @@ LOW_CONTRAST_TO_NOISE, LOW_SEPARATION = 1.5, 2.5
 MOST_OUT_OF_VIEW, MOST_LEFT_OUT = 0.01, 0.06
 MOST_BEYOND_SKULL, MOST_LESION_BEYOND_SKULL = 0.08, 0.25
 LEAST_CLASS_DISTANCE = 1.0
-MOST_SATURATED = 0.12
+MOST_SATURATED, MOST_ZEROS = 0.12, 0.02
 LARGEST_CUT_FACE_CM2 = 15
 LARGEST_TURN_DEGREES, LARGEST_STRETCH = 60, 1.38
 TOTAL_ML = (700, 2300)
@@ -90,6 +90,11 @@ def _doubts_about_figures(quality: dict[str, float], scan: Scan) -> Iterator[str
         yield f"about {extra:.0%} of the mask lies outside the brain, so volumes are too high"
     if (extra := quality.get("lesion_beyond_skull", 0)) > MOST_LESION_BEYOND_SKULL:
         yield f"about {extra:.0%} of the lesion lies outside the brain; check that it is aligned"
+    if (zeros := quality.get("zeros_in_mask", 0)) > MOST_ZEROS:
+        yield (
+            f"{zeros:.0%} of the mask is exactly zero, which no class is fitted to; "
+            "leave it out of the mask, or add a constant to the image"
+        )
     if (lost := quality.get("missing_from_others", 0)) > MOST_LEFT_OUT:
         yield f"a further scan misses about {lost:.0%} of the brain"
     contrast, separation = (quality.get(key, np.inf) for key in ("contrast_to_noise", "separation"))

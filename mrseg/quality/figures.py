@@ -18,6 +18,9 @@ def measure(segmentation: Segmentation, atlas: Atlas | None) -> dict[str, float]
     """Every figure that applies to this result."""
     transform = segmentation.registration.transform
     quality = _contrast(segmentation) if {"GM", "WM"} <= segmentation.shares.keys() else {}
+    if segmentation.options.mask and "CSF" not in segmentation.shares:  # which would take the zeros
+        classified = np.isin(segmentation.labels, list(segmentation.codes.values()))
+        quality["zeros_in_mask"] = float(np.mean(segmentation.scans[0].data[classified] == 0))
     if atlas is not None and transform is not None:
         quality["atlas_fit"] = float(transform.similarity)
         quality |= _pose(transform) | _coverage(segmentation, atlas, transform)
