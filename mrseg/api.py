@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -96,7 +96,8 @@ class Result:
         return plot(self.segmentation)
 
     def __repr__(self) -> str:
-        volumes = ", ".join(f"{name} {ml:.1f} ml" for name, ml in self.volumes.items())
+        text = self.segmentation.volume_text
+        volumes = ", ".join(f"{name} {text(name)} ml" for name in self.volumes)
         name = self.segmentation.scans[0].source.name
         return f"<Result of {name}: {volumes}; warnings: {len(self.warnings)}>"
 
@@ -126,6 +127,9 @@ def segment(
     if unknown := options.keys() - known:
         raise OptionError(f"{min(unknown)} is not an option; choose from {', '.join(known)}")
     settings = Options(**options)
+    # The result may be saved from another working folder.
+    paths: Any = {key: at.absolute() for key, at in vars(settings).items() if isinstance(at, Path)}
+    settings = replace(settings, **paths)
     return segment_files(open_scans(scans, settings), settings, progress)
 
 

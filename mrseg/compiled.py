@@ -22,7 +22,10 @@ _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use. Keep its helpers in its file: the cache sees no edits elsewhere."""
-    compiled: Any = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
+    # A helper that is not inlined exists in several copies, each optimised its own way. Which one
+    # ran would depend on what was compiled or loaded first, and so would the last bits.
+    jit = numba.njit(nogil=True, forceinline=True, fastmath=_FAST_MATH, error_model="numpy")
+    compiled: Any = jit(function)
     compiled._cache = _KernelCache(function)  # `cache=True` would fail on a read-only install
     return compiled
 

@@ -1,3 +1,5 @@
+import json
+
 import nibabel as nib
 import numpy as np
 
@@ -22,3 +24,12 @@ def test_a_nibabel_image_is_the_same_scan_as_its_file(head_result, head_file, tm
     assert stages[:2] == ["Reading", "Registering"]
     assert head_result.save(tmp_path) == result.save(tmp_path)
     assert "sub-01_T1w.nii.gz: GM" in repr(result)
+
+
+def test_a_relative_mask_is_still_known_from_another_folder(head, head_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    nib.Nifti1Image(head.mask.astype(np.uint8), head.grid.affine).to_filename("mask.nii")
+    result = mrseg.segment(head_file, mask="mask.nii", no_atlas=True, no_report=True)
+    monkeypatch.chdir(head_file.parent)
+    record = json.loads(result.save(tmp_path / "out")["sidecar"].read_text())
+    assert record["Options"]["mask"]["SHA256"]

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -30,13 +31,15 @@ def test_the_demo_runs_from_the_wheel(tmp_path):
         for file in package.rglob("[!.]*")
         if file.is_file() and "__pycache__" not in file.parts
     }
-    done = subprocess.run(
+    demo = partial(
+        subprocess.run,
         [sys.executable, "-c", DEMO, site],
         cwd=tmp_path,
         env=os.environ | {"PYTHONPATH": str(site)},
         capture_output=True,
         text=True,
     )
+    done = demo()
     assert done.returncode == 0, done.stderr
     assert "compiling" in done.stderr
     assert "warning" not in done.stderr
@@ -44,3 +47,10 @@ def test_the_demo_runs_from_the_wheel(tmp_path):
     assert 700 < volumes["GM"] < 1100
     assert 500 < volumes["WM"] < 850
     assert (tmp_path / "out/colin27_report.html").exists()
+
+    # Kernels loaded from the cache give the bits that they gave when freshly compiled.
+    sidecar = tmp_path / "out/colin27_dseg.json"
+    first = sidecar.read_bytes()
+    again = demo()
+    assert (again.returncode, again.stderr) == (0, "")
+    assert sidecar.read_bytes() == first

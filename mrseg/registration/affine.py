@@ -10,7 +10,7 @@ from mrseg.atlas import Atlas, AtlasTransform
 from mrseg.registration import search
 from mrseg.registration.search import Probe
 from mrseg.resample import resample, shrink, smooth
-from mrseg.threads import parallel_map
+from mrseg.threads import limit_threads, parallel_map
 from mrseg.volume import Grid, Volume
 
 SPACING_MM = 3.5
@@ -80,7 +80,8 @@ class Reference:
 
 @lru_cache(maxsize=2)
 def reference_of(atlas: Atlas) -> Reference:
-    return Reference(atlas)
+    with limit_threads(None):  # it is kept, so it must not depend on its first caller's BLAS
+        return Reference(atlas)
 
 
 def levelled(image: Volume) -> Volume:

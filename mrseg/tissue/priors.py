@@ -16,6 +16,7 @@ from mrseg.volume import Volume
 # Added to each class's prior, so that clear intensities overrule the atlas anywhere: in large
 # ventricles, for instance.
 _DOUBT = 0.05
+_REACH_MM = 5.0  # of that doubt for an atlas's own classes, which may look like one another
 _BEYOND_IS_CSF = 0.7  # of a voxel in the mask that lies outside the atlas's skull
 
 
@@ -45,7 +46,10 @@ class Priors:
             grey = maps[atlas.classes.index("GM")]
             grey -= np.minimum(maps[-1], grey, out=maps[-1])
             maps[-1] += 1e-5
-        maps[:count] += _DOUBT
+        reach = _REACH_MM / atlas.magnification / grid.spacing
+        for name, prior in zip(atlas.classes, maps[:count], strict=True):
+            near = 1 if name in TISSUES else np.clip(5 * smooth(prior, reach), 2e-4, 1)
+            prior += _DOUBT * near
         maps /= maps.sum(0)
         return cls(voxels, Volume(np.log(maps, out=maps), grid.affine), rim)
 

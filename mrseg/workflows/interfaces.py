@@ -113,6 +113,11 @@ class _Stage(SimpleInterface):
     def _scans(self) -> list[Scan]:
         return load_scans(list(self.inputs.in_files), self._options())
 
+    def _subject(self, scans: list[Scan]) -> tuple[object, ...]:
+        """What a registration is of."""
+        options = self._options()
+        return options.no_atlas, options.atlas, *(scan.source.sha256 for scan in scans)
+
     def _hand_on(self, name: str, value: object, folder: str) -> None:
         """Stages pass pickles, as Nipype itself does, so that nothing is rounded on the way."""
         path = Path(folder, f"{name}.pickle")
@@ -134,7 +139,7 @@ class Register(_Stage):
     def _run_interface(self, runtime: Any) -> Any:
         scans = self._scans()
         registration = pipeline.register(scans, self._options())
-        self._hand_on("registration", (_hashes(scans), registration), runtime.cwd)
+        self._hand_on("registration", (self._subject(scans), registration), runtime.cwd)
         self._results["stripped"] = bool(registration.stripped)
         if registration.transform:
             self._results["affine"] = registration.transform.affine.tolist()
@@ -149,11 +154,11 @@ class Segment(_Stage):
 
     def _run_interface(self, runtime: Any) -> Any:
         scans = self._scans()
-        hashes, registration = self._received("registration")
-        if hashes != _hashes(scans):
+        subject, registration = self._received("registration")
+        if subject != self._subject(scans):
             raise InputError(
-                f"{self.inputs.registration}: made from other scans; "
-                "give Register and Segment the same in_files"
+                f"{self.inputs.registration}: made from other scans or another atlas; "
+                "give Register and Segment the same in_files, atlas and no_atlas"
             )
         segmentation = pipeline.segment(scans, registration, self._options())
         self._hand_on("segmentation", segmentation, runtime.cwd)
@@ -183,7 +188,3 @@ class Write(_Stage):
                 self._results.setdefault(kind, []).append(str(path))
         self._results["out_files"] = [str(path) for path in written.values()]
         return runtime
-
-
-def _hashes(scans: list[Scan]) -> list[str]:
-    return [scan.source.sha256 for scan in scans]

@@ -68,6 +68,8 @@ def test_another_scans_registration_is_refused(brain_files, tmp_path):
     registration = Register(in_files=t1, no_atlas=True).run(cwd=tmp_path).outputs.registration
     with pytest.raises(InputError, match="other scans"):
         Segment(in_files=t2, no_atlas=True, registration=registration).run(cwd=tmp_path)
+    with pytest.raises(InputError, match="another atlas"):
+        Segment(in_files=t1, registration=registration).run(cwd=tmp_path)
 
 
 def test_fast_has_the_names_and_tissue_order_of_fsls(brain, brain_files, tmp_path, monkeypatch):

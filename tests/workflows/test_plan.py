@@ -4,6 +4,7 @@ import pytest
 
 from mrseg.cli import main
 from mrseg.cli.run import plugin_arguments
+from mrseg.errors import InputError
 from mrseg.options import Options
 from mrseg.workflows.study.plan import Request, make_plan
 
@@ -16,6 +17,12 @@ def plan(root, *patterns, **options):
 
 def scans_of(found):
     return {job.name: [scan.name for scan in job.scans] for job in found.pending}
+
+
+def test_a_faulty_atlas_is_refused_before_any_scan_fails(plant):
+    root = plant("a/t1.nii.gz")
+    with pytest.raises(InputError, match="atlas.json"):
+        plan(root, "{subject}/t1*", atlas=root / "typo")
 
 
 def test_subject_folders_get_bids_names(plant):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mrseg.errors import InputError, OptionError
 from mrseg.io import bids, patterns
+from mrseg.io.atlases import load_atlas
 from mrseg.io.bids import Entry, Selection, Study, ambiguous, to_label
 from mrseg.options import Options, flag
 from mrseg.threads import parallel_map
@@ -70,6 +71,8 @@ def _sole(namesakes: list[Entry]) -> Entry:
 
 
 def make_plan(request: Request) -> Plan:
+    if request.options.atlas:  # a slip here would otherwise fail every scan
+        load_atlas(request.options.atlas)
     masks = {name: str(path) for name in _MASKS if (path := getattr(request.options, name))}
     study = search(request)
     _check_found(request, study)
