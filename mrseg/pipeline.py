@@ -74,7 +74,7 @@ def _segment_brain(
     first = scans[0]
     announce("Denoising")
     voxels = _voxels(first, brain.mask if lesion is None else brain.mask & ~lesion, options)
-    channels = read_channels(scans, registered.alignments, voxels, not options.no_denoise)
+    channels = read_channels(scans, registered.alignments, voxels, options)
     envelope = voxels.crop(first.data) > 0  # some tools that strip a brain blank its CSF too
     if brain.envelope is not None:
         envelope &= voxels.crop(brain.envelope)

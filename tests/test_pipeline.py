@@ -87,3 +87,21 @@ def test_bright_vessels_do_not_spoil_the_fit(brain, alone):
 )
 def test_the_contrast_is_told_from_the_tissue_means(means, contrast):
     assert contrast_of(("GM", "WM", "CSF"), np.array(means)) == contrast
+
+
+@pytest.mark.parametrize(("name", "swapped"), [("T1w", False), ("T2w", True)])
+def test_with_no_atlas_a_wrong_contrast_in_the_name_is_noticed(brain, name, swapped):
+    scan = replace(brain.scans[0], source=replace(brain.scans[0].source, contrast=name))
+    result = segment(brain, scan, no_atlas=True)
+    assert any("swapped" in warning for warning in result.warnings) == swapped
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_the_number_of_noisy_flat_regions_is_found(brain, count):
+    rng = np.random.default_rng(0)
+    radius = np.linalg.norm(np.indices((40, 40, 40)) - 19.5, axis=0)
+    regions = np.digitize(radius, np.quantile(radius, np.arange(1, count) / count))
+    data = rng.normal(100 + 60 * regions, 8).astype(np.float32)
+    scan = replace(brain.scans[0], data=data, source=replace(brain.scans[0].source, contrast=None))
+    result = segment(brain, scan, no_atlas=True, classes="auto")
+    assert np.mean(result.labels == regions + 1) > 0.999

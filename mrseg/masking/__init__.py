@@ -55,7 +55,8 @@ def _fit_whole(
     """The coarse model alone, on the scan's own voxels."""
     filled_in = scan.data > 0
     box = bounding_box(filled_in, 2 if stripped else 0)
-    image = quieted(scan).crop(box)
+    part = quieted(scan).crop(box)
+    image = Volume(np.asfortranarray(part.data), part.affine)  # or each resampling would copy it
     usable = filled_in[box].astype(np.float32) if stripped else np.ones_like(image.data)
     if lesion is not None:
         usable[lesion[box]] = -1

@@ -80,6 +80,8 @@ def _doubts_about_figures(quality: dict[str, float], scan: Scan) -> Iterator[str
         )
     if (stretch := quality.get("stretch", 1)) > LARGEST_STRETCH:
         yield f"the head's proportions are {stretch - 1:.0%} off the atlas's; check the voxel size"
+    if quality.get("white_reach", 0) > 1:
+        yield "WM lies outside GM, so the tissues may be swapped; check the contrast in the name"
     if (area := quality.get("cut_face_cm2", 0)) > LARGEST_CUT_FACE_CM2:
         yield f"blank voxels cut through {area:.0f} cm2 of the brain, so the volumes are too low"
     if (cut := quality.get("out_of_view", 0)) > MOST_OUT_OF_VIEW:

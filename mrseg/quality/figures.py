@@ -21,6 +21,8 @@ def measure(segmentation: Segmentation, atlas: Atlas | None) -> dict[str, float]
     if segmentation.options.mask and "CSF" not in segmentation.shares:  # which would take the zeros
         classified = np.isin(segmentation.labels, list(segmentation.codes.values()))
         quality["zeros_in_mask"] = float(np.mean(segmentation.scans[0].data[classified] == 0))
+    if atlas is None and "WM" in segmentation.shares:
+        quality["white_reach"] = _white_reach(segmentation)
     if atlas is not None and transform is not None:
         quality["atlas_fit"] = float(transform.similarity)
         quality |= _pose(transform) | _coverage(segmentation, atlas, transform)
@@ -47,6 +49,15 @@ def separation_of(model: FittedModel, pair: list[int]) -> float:
     purest = model.fractions.argmax(axis=0)[pair]
     spread = model.covariances[purest].mean(axis=0) / np.outer(model.noise, model.noise)
     return float(np.sqrt(gap @ np.linalg.pinv(spread) @ gap))
+
+
+def _white_reach(segmentation: Segmentation) -> float:
+    """How far WM spreads from its centre, against GM. In a brain it lies inside."""
+    labels, spacing = segmentation.labels[::2, ::2, ::2], segmentation.scans[0].grid.spacing
+    white, grey = (np.argwhere(labels == segmentation.codes[name]) for name in ("WM", "GM"))
+    if min(len(white), len(grey)) < 2:
+        return 0.0
+    return float(np.linalg.norm(white.std(0) * spacing) / np.linalg.norm(grey.std(0) * spacing))
 
 
 def _pose(transform: AtlasTransform) -> dict[str, float]:

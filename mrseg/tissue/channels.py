@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mrseg.errors import InputError
+from mrseg.options import Options
 from mrseg.resample import resample, smooth
 from mrseg.threads import parallel_map
 from mrseg.tissue.denoise import Denoiser
@@ -23,6 +24,7 @@ _BRIGHTEST = 100.0  # times the median; beyond it a value is a fault, and would 
 @dataclass(frozen=True, eq=False)
 class Channels:
     images: list[np.ndarray]  # on the voxels' grid, divided by `scales`
+    unfiltered: list[np.ndarray]  # the same, before denoising; only to choose the classes
     scales: np.ndarray  # (channel,): the median intensity
     noise: np.ndarray  # (channel,): standard deviation before denoising, divided by `scales`
 
@@ -41,11 +43,11 @@ class Channels:
 
 
 def read_channels(
-    scans: Sequence[Scan], alignments: Sequence[np.ndarray], voxels: Voxels, denoise: bool
+    scans: Sequence[Scan], alignments: Sequence[np.ndarray], voxels: Voxels, options: Options
 ) -> Channels:
     indices = voxels.lattice.indices(voxels.sample(_FILTER_SAMPLE))
     images: list[np.ndarray] = []
-    scales, noise = [], []
+    unfiltered, scales, noise = [], [], []
     for scan, alignment in zip(scans, alignments, strict=True):
         image = _on_grid(scan, voxels.grid, alignment) if images else voxels.crop(scan.data)
         present = voxels.mask & (image > 0)
@@ -60,10 +62,12 @@ def read_channels(
         if images:
             _impute(image, voxels.mask & ~present, images[0], sample)
         denoiser = Denoiser(image, voxels.mask if images else present, sample)
-        images.append(denoiser.filtered(voxels.grid.spacing) if denoise else image)
+        images.append(image if options.no_denoise else denoiser.filtered(voxels.grid.spacing))
+        if options.classes == "auto":
+            unfiltered.append(image)
         scales.append(scale)
         noise.append(denoiser.noise)
-    return Channels(images, np.array(scales, float), np.array(noise))
+    return Channels(images, unfiltered, np.array(scales, float), np.array(noise))
 
 
 def _on_grid(scan: Scan, grid: Grid, alignment: np.ndarray) -> np.ndarray:

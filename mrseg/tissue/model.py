@@ -60,8 +60,10 @@ def outline_without_atlas(
     count = options.classes if isinstance(options.classes, int) else len(TISSUES)
     start = from_intensities(values, count, contrast, options)
     rough = stages.extended_em(voxels, values, sample, start, None, degree)
-    if options.classes == "auto":  # a bias field would pass for more classes
-        start = from_intensities(values / rough.fields.at(sample), None, contrast, options)
+    if options.classes == "auto":
+        # A bias field would pass for more classes, and so would noise that a filter left uneven.
+        plain = np.array([image[*sample] for image in channels.unfiltered])
+        start = from_intensities(plain / rough.fields.at(sample), None, contrast, options)
         rough = stages.extended_em(voxels, values, sample, start, None, degree)
     layout = Layout(start.classes)
     if start.classes == TISSUES:
