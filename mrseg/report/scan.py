@@ -198,8 +198,10 @@ def _model(frame: slices.Frame) -> str:
         for index in range(len(result.scans))
     ]
     note = "The sum of the components should follow the histogram."
+    if "GM" in result.shares:
+        note += " The tissues share one spread, so a real scan's WM peak is often narrower."
     if not result.options.no_denoise:
-        note += " On a noisy scan it is sharper, since it was fitted to filtered intensities."
+        note += " On a noisy scan the sum is sharper, since it was fitted to filtered intensities."
     if result.options.student_t:
         note += " Student-t components are drawn without their heavy tails."
     charts = page.columns([*histograms, fit.convergence(result.model)], "wide columns")
