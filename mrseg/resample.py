@@ -202,9 +202,7 @@ def shrink(volume: Volume, spacing_mm: float, sigma_mm: float | None = None) -> 
     """
     data = volume.data
     if abs(data.strides[-1]) > abs(data.strides[-3]):  # in Fortran order: avoid transposing it
-        flipped = Volume(data.swapaxes(-1, -3), volume.affine[:, [2, 1, 0, 3]])
-        small = shrink(flipped, spacing_mm, sigma_mm)
-        return Volume(small.data.swapaxes(-1, -3), small.affine[:, [2, 1, 0, 3]])
+        return shrink(volume.transposed(), spacing_mm, sigma_mm).transposed()
     sigma_mm = 0.45 * spacing_mm if sigma_mm is None else sigma_mm
     weights = []
     for size, mm in zip(volume.grid.shape, volume.grid.spacing, strict=True):

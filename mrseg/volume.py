@@ -26,6 +26,10 @@ class Grid:
     def voxel_ml(self) -> float:
         return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
 
+    def transposed(self) -> Grid:
+        """The same voxels with their axes reversed."""
+        return Grid(self.shape[::-1], self.affine[:, [2, 1, 0, 3]])
+
     def crop(self, box: Box) -> Grid:
         """The grid of `array[box]`; the slices may have steps."""
         ranges = [range(size)[part] for size, part in zip(self.shape, box, strict=True)]
@@ -44,6 +48,10 @@ class Volume:
     @property
     def grid(self) -> Grid:
         return Grid(self.data.shape[-3:], self.affine)
+
+    def transposed(self) -> Volume:
+        """The same image with its axes reversed: a Fortran-ordered one becomes C-ordered."""
+        return Volume(self.data.swapaxes(-1, -3), self.grid.transposed().affine)
 
     def crop(self, box: Box) -> Volume:
         return Volume(self.data[..., box[0], box[1], box[2]], self.grid.crop(box).affine)

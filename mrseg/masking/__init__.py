@@ -88,7 +88,7 @@ def _in_head(scan: Scan, atlas: Atlas, affine: AtlasTransform, lesion: np.ndarra
     )
     part = quieted(scan).crop(box)
     # Scans are in Fortran order, so their transposes are what is fast to work on.
-    image = _working_image(Volume(part.data.T, part.affine[:, [2, 1, 0, 3]]))
+    image = _working_image(part.transposed())
     hurt = usable = None
     if lesion is not None:
         hurt = stretch(lesion[box].T, image.grid.shape) > 0.5

@@ -13,7 +13,7 @@ from mrseg.maps import Segmentation
 from mrseg.report import fit, methods, page, palette, pictures, slices
 from mrseg.report.palette import FIELD_RAMP
 from mrseg.report.pictures import Canvas, strip, tile
-from mrseg.threads import limit_threads, parallel_map
+from mrseg.threads import limit_threads, parallel_map, together
 
 # By axis, the slices' shares of the way through the mask.
 _DEPTHS = {
@@ -40,7 +40,7 @@ def render(segmentation: Segmentation) -> str:
             lambda: _figures(segmentation),
             lambda: _methods(segmentation),
         )
-        parts = parallel_map(lambda draw: draw(), sections)
+        parts = together(*sections)
     thumbnail = pictures.side_by_side([canvas.blend(canvas.view.shares()) for canvas in central])
     return page.document(
         "tissue segmentation",

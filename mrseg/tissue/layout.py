@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import combinations, pairwise
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,18 @@ _RIM_SIGNAL, _RIM_SPREAD = 0.75, 0.15  # of CSF's intensity
 # The share of the voxels at which two classes must overlap to get few mixed components, or many.
 _RARE_BORDER, _COMMON_BORDER = 0.001, 0.02
 _FEW_STEPS, _MANY_STEPS = 2, 4
+TISSUE_PAIRS = ((1, 0, _MANY_STEPS), (0, 2, _MANY_STEPS))  # with no atlas: WM with GM, GM with CSF
+
+
+class _Derived(NamedTuple):
+    """A component that follows from the pure ones. See `PartialVolume`."""
+
+    group: int
+    weight: float
+    fractions: np.ndarray
+    composition: np.ndarray
+    extra_mean: np.ndarray
+    extra_covariance: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,36 +86,39 @@ class Layout:
         count, channels = pure.means.shape
         unit, nothing = np.eye(count), np.zeros(channels)
         classes = np.eye(len(self.classes))[self.pure]
-        # Each: group, weight, classes, composition, extra mean, extra covariance.
         rows = []
         for group, (a, b, steps) in enumerate(self.pairs, count):
             step = (pure.means[a] - pure.means[b]) / steps
             for share in (np.arange(steps) + 0.5) / steps:
                 mix = share * unit[a] + (1 - share) * unit[b]
                 # It stands for all the shares within its step, which adds their variance.
-                rows.append((group, 1.0, mix @ classes, mix, nothing, np.outer(step, step) / 12))
+                spread = np.outer(step, step) / 12
+                rows.append(_Derived(group, 1.0, mix @ classes, mix, nothing, spread))
         if self.rim:
             csf, group = self.classes.index("CSF"), count + len(self.pairs)
             spread = np.outer(pure.means[csf], pure.means[csf]) * _RIM_SPREAD**2
-            rows.append((group, 1.0, classes[csf], _RIM_SIGNAL * unit[csf], nothing, spread))
+            rows.append(
+                _Derived(group, 1.0, classes[csf], _RIM_SIGNAL * unit[csf], nothing, spread)
+            )
         for each in range(len(self.classes) * self.outliers):
             broad = np.eye(channels) * _OUTLIER_SPREAD**2
             mean, none = pure.means[each], 0 * unit[0]
-            rows.append((each, _OUTLIER_WEIGHT, classes[each], none, mean, broad))
-
-        def column(index: int, *shape: int) -> np.ndarray:
-            return np.array([row[index] for row in rows]).reshape(-1, *shape)
+            rows.append(_Derived(each, _OUTLIER_WEIGHT, classes[each], none, mean, broad))
 
         estimator = PartialVolume(
-            base, column(3, count), column(4, channels), column(5, channels, channels), kinship
+            base,
+            np.reshape([row.composition for row in rows], (-1, count)),
+            np.reshape([row.extra_mean for row in rows], (-1, channels)),
+            np.reshape([row.extra_covariance for row in rows], (-1, channels, channels)),
+            kinship,
         )
         total = count + len(rows)
         frame = Components.gaussians(
             np.zeros((total, channels)),
             np.zeros((total, channels, channels)),
-            np.concatenate([np.ones(count), column(1)]),
-            group=np.concatenate([np.arange(count), column(0).astype(int)]),
-            fractions=np.concatenate([classes, column(2, len(self.classes))]),
+            np.array([*np.ones(count), *(row.weight for row in rows)]),
+            group=np.array([*range(count), *(row.group for row in rows)]),
+            fractions=np.array([*classes, *(row.fractions for row in rows)]),
         )
         return estimator.expand(pure, frame), estimator
 
@@ -120,8 +136,3 @@ def meeting_pairs(layout: Layout, maps: np.ndarray) -> tuple[tuple[int, int, int
         if len(names) == 2 and names != {"WM", "CSF"} and overlap > _RARE_BORDER:
             pairs.append((a, b, _MANY_STEPS if overlap > _COMMON_BORDER else _FEW_STEPS))
     return tuple(pairs)
-
-
-def chain_of_pairs(order: np.ndarray) -> tuple[tuple[int, int, int], ...]:
-    """With no atlas: each class meets the next in `order`."""
-    return tuple((a, b, _MANY_STEPS) for a, b in pairwise(order.tolist()))

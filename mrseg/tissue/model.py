@@ -11,7 +11,7 @@ from mrseg.mixture.components import Components
 from mrseg.options import Options
 from mrseg.tissue import stages
 from mrseg.tissue.channels import Channels
-from mrseg.tissue.layout import Layout, chain_of_pairs, meeting_pairs
+from mrseg.tissue.layout import TISSUE_PAIRS, Layout, meeting_pairs
 from mrseg.tissue.priors import Priors, has_deep_grey
 from mrseg.tissue.stages import Stage
 from mrseg.tissue.start import Start, from_atlas, from_intensities
@@ -67,7 +67,7 @@ def outline_without_atlas(
         rough = stages.extended_em(voxels, values, sample, start, None, degree)
     layout = Layout(start.classes)
     if start.classes == TISSUES:
-        layout = _with_mixing(layout, chain_of_pairs(np.array([1, 0, 2])), options)
+        layout = _with_mixing(layout, TISSUE_PAIRS, options)
     return Outline(layout, Priors.uniform(voxels, rim, rough.weights + 1e-4), start, rough, sample)
 
 

@@ -28,7 +28,7 @@ class Voxels:
 
     @classmethod
     def of(cls, mask: np.ndarray, grid: Grid, connectivity: int | None) -> Voxels:
-        whole = Grid(grid.shape[::-1], grid.affine[:, [2, 1, 0, 3]])
+        whole = grid.transposed()
         box = bounding_box(mask.T)
         inside = np.ascontiguousarray(mask.T[box])
         return cls(whole, box, inside, Lattice.of(inside, connectivity, whole.spacing))
