@@ -16,6 +16,9 @@ from mrseg.volume import Source, Volume
 
 _LARGEST_QFORM_SKEW = 1e-4
 _SLAB_PLANES = 16  # a cache line of float32, for when the file's last axis is memory's first
+# Levels 1 and 2 are a sixth smaller, but once in some thousands of files their bytes depend on
+# where the compressor lies in memory. Level 3 takes three times as long.
+_LEVEL = 0
 _GZIP_FRAMING = 31  # with no name and no time in its header
 
 
@@ -40,7 +43,7 @@ def write_image(image: Image, path: Path) -> None:
         if path.suffix.lower() != ".gz":
             file.writelines(_pieces(image))
             return
-        compressor = isal_zlib.compressobj(1, wbits=_GZIP_FRAMING)
+        compressor = isal_zlib.compressobj(_LEVEL, wbits=_GZIP_FRAMING)
         file.writelines(map(compressor.compress, _pieces(image)))
         file.write(compressor.flush())
 
