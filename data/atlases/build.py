@@ -8,6 +8,7 @@ import hashlib
 import json
 from pathlib import Path
 
+import cerebra
 import nibabel as nib
 import numpy as np
 import population
@@ -19,22 +20,24 @@ from mrseg.io.nifti import load_volume
 
 HERE = Path(__file__).parent
 TEMPLATE = "mni_icbm152_t1_tal_nlin_asym_09c_brain.nii.gz"
+CEREBRA = "cerebra/mni_icbm152_CerebrA_tal_nlin_sym_09c.mnc"
 
 # Each intensity class: its structures, and what they share. A tissue's main class comes first.
+# The pallidum looks like WM, and a warp that expected it darker would crush it.
 CLASSES = {
     "GM": (
         ("Cortex", "Hippocampus", "Amygdala", "Accumbens", "Caudate", "CerebellarCortex"),
         {"tissue": "GM", "mixes": ["WM", "CSF"]},
     ),
     "WM": (
-        ("WM", "CerebellarWM", "Brainstem", "VentralDC", "OpticChiasm"),
+        ("WM", "CerebellarWM", "Brainstem", "VentralDC", "OpticChiasm", "Pallidum"),
         {"tissue": "WM", "mixes": ["GM", "deepGM", "CSF"]},
     ),
     "CSF": (
         ("LateralVentricle", "InferiorVentricle", "ThirdVentricle", "FourthVentricle", "OuterCSF"),
         {"tissue": "CSF", "mixes": ["GM", "deepGM", "WM"]},
     ),
-    "deepGM": (("Thalamus", "Putamen", "Pallidum"), {"tissue": "GM", "mixes": ["WM", "CSF"]}),
+    "deepGM": (("Thalamus", "Putamen"), {"tissue": "GM", "mixes": ["WM", "CSF"]}),
     "meninges": (("Dura", "ChoroidPlexus"), {"tissue": "CSF", "variable": True}),
     "veins": (("Veins",), {"tissue": "CSF", "variable": True}),
     "bone": (("Bone",), {"tissue": None, "dark": True}),
@@ -57,9 +60,12 @@ def checked_files(folder: Path) -> list[Path]:
 def save(prior: np.ndarray, path: Path, whole: bool) -> None:
     """In steps of 1/128, which is finer than forty heads can tell, and compresses well."""
     volume = Volume(np.rint(128 * prior.clip(0, 1)).astype(np.uint8), population.GRID.affine)
-    volume = volume if whole else volume.crop(bounding_box(volume.data > 0))
+    save_integers(volume if whole else volume.crop(bounding_box(volume.data > 0)), path, 1 / 128)
+
+
+def save_integers(volume: Volume, path: Path, step: float = 1) -> None:
     image = nib.Nifti1Image(volume.data, volume.affine)
-    image.header.set_slope_inter(1 / 128, 0)
+    image.header.set_slope_inter(step, 0)
     image.header.set_xyzt_units("mm")
     image.set_sform(volume.affine, "mni")
     image.set_qform(volume.affine, "mni")
@@ -67,18 +73,20 @@ def save(prior: np.ndarray, path: Path, whole: bool) -> None:
 
 
 def write(priors: dict[str, np.ndarray], folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     names, rows = {code: name for name, code in sources.CODES.items()}, {}
     for intensity, (structures, shared) in CLASSES.items():
         for code in sources.codes_of(*structures):
             name = names[code]
             save(priors[name], folder / f"{name}.nii.gz", whole=name == "Air")
-            known = {"code": code} if 0 < code < sources.FIRST_OWN else {}
+            code = code if code < sources.FIRST_OWN else sources.CODES["OuterCSF"]
+            known = {"code": code} if shared["tissue"] else {}
             rows[name] = {"prior": f"{name}.nii.gz", **known, "intensity": intensity, **shared}
     manifest = {
         "space": "MNI152NLin2009cAsym",
         "templates": {name: f"../icbm152/{name}.nii.gz" for name in ("T1w", "T2w")},
         "grid": "Air.nii.gz",
+        "codes": "FreeSurfer",
+        "parcellations": {"DKT": {"labels": "DKT.nii.gz", "names": "DKT.tsv"}},
     }
     head = "".join(
         f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in manifest.items()
@@ -89,11 +97,22 @@ def write(priors: dict[str, np.ndarray], folder: Path) -> None:
 
 def build(source_folder: Path, folder: Path) -> None:
     files = checked_files(source_folder)
-    maps = [file for file in files if file.name != TEMPLATE]
+    maps = [file for file in files if file.parent.name == "synthseg"]
     heads = parallel_map(lambda file: sources.recoded(load_volume(file)), maps)
     heads += [sources.mirrored(head) for head in heads]
     placed = population.register(heads, load_volume(source_folder / TEMPLATE))
-    write(population.average(placed), folder)
+    finish(population.average(placed), source_folder, folder)
+
+
+def finish(priors: dict[str, np.ndarray], source_folder: Path, folder: Path) -> None:
+    """Add what is drawn on the template itself to the population's priors, and write them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    codes, names = cerebra.read_table(source_folder / "cerebra/label_details.csv")
+    labels = cerebra.carried(source_folder / CEREBRA, codes, load_volume(source_folder / TEMPLATE))
+    save_integers(cerebra.parcels(labels, priors), folder / "DKT.nii.gz")
+    rows = "".join(f"{code}\t{name}\n" for code, name in names.items())
+    (folder / "DKT.tsv").write_text("index\tname\n" + rows)
+    write(cerebra.with_second_opinion(priors, labels), folder)
 
 
 if __name__ == "__main__":

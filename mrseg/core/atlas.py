@@ -12,9 +12,9 @@ from functools import cached_property
 
 import numpy as np
 
+from mrseg.core.freesurfer import LATERAL_VENTRICLE
 from mrseg.core.volume import Grid, Volume, magnified
 
-_LATERAL_VENTRICLES = (4, 43)  # FreeSurfer's codes
 _ENCLOSED_MM = 10.0  # wider than a ventricle
 _ADULT_ML = 2000  # the intracranial volume of an adult human template
 _ADULT_RANGE = (0.85, 1.2)  # lengths this near an adult's need no rescaling
@@ -100,6 +100,8 @@ class Atlas:
         A tissue's classes add up to its prior. The first of them is its main class.
     bundled : bool
         Whether this is mrseg's own atlas, so that the scan is of a human.
+    freesurfer : bool
+        Whether its codes mean what FreeSurfer's do.
     """
 
     space: str
@@ -111,6 +113,7 @@ class Atlas:
     structures: tuple[Structure, ...] = ()
     parcellations: dict[str, Parcellation] = field(default_factory=dict)
     bundled: bool = False
+    freesurfer: bool = False
 
     @property
     def tissue_names(self) -> tuple[str, ...]:
@@ -128,6 +131,9 @@ class Atlas:
         """A tissue's classes, the main one first; for None, those outside the brain."""
         return [each for each in self.classes if each.tissue == tissue]
 
+    def tissue_of(self, structure: Structure) -> str | None:
+        return next(each.tissue for each in self.classes if each.name == structure.intensity)
+
     @cached_property
     def intracranial(self) -> Volume:
         """The prior of lying inside the skull."""
@@ -143,9 +149,7 @@ class Atlas:
         if (fluid := fluid_index(self.tissues)) is None:
             return None
         names = [each.name for each in self.classes_of(self.tissue_names[fluid])]
-        rows = [
-            s for s in self.structures if s.code in _LATERAL_VENTRICLES and s.intensity in names
-        ]
+        rows = [s for s in self.structures if s.code in LATERAL_VENTRICLE and s.intensity in names]
         if not rows:
             from mrseg.core.resample import smooth
 

@@ -110,6 +110,18 @@ class TissueMaps:
     model: FittedModel
     fit: StartingFit  # to start another fit from
     outliers: np.ndarray | None  # float32 in [0, 1], with Student-t components
+    wmh: np.ndarray | None = None  # float32: the part of a voxel that is WM lesion, within WM's
+
+
+@dataclass(frozen=True, eq=False)
+class RegionMap:
+    """What the region stage found, on the first scan's grid."""
+
+    labels: np.ndarray  # uint16: 0 outside, else the code of a structure or a parcel
+    voxels: dict[
+        int, float
+    ]  # by code, for every code that the map could hold: its summed fractions
+    cut: frozenset[int]  # the codes that reach beyond the image or the mask
 
 
 @dataclass(frozen=True)
@@ -152,6 +164,8 @@ class Segmentation:
     head: HeadFit | None = None  # None without an atlas
     mask_given: bool = False  # the mask is the user's
     outliers: np.ndarray | None = None  # float32 in [0, 1], with Student-t components
+    wmh: np.ndarray | None = None  # as in `TissueMaps`; None if the atlas has no lesion prior
+    regions: RegionMap | None = None  # None if the atlas has no codes and no parcellation
     standard: StandardMaps | None = None
     quality: dict[str, float] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()

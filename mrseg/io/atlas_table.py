@@ -15,7 +15,7 @@ from mrseg.core.results import LESION_LABEL
 from mrseg.errors import InputError
 
 MANIFEST = "atlas.json"
-_KEYS = ("space", "templates", "grid", "classes", "regions", "parcellations")
+_KEYS = ("space", "templates", "grid", "classes", "regions", "parcellations", "codes")
 _NAME = re.compile("[A-Za-z0-9]+")  # names become parts of BIDS file names
 _RESERVED = {"total", "lesion"}  # rows of the table of volumes
 _MOST_ENTRIES = 200  # tissue labels are bytes
@@ -89,6 +89,7 @@ class Table:
     classes: tuple[ClassEntry, ...]
     parcellations: tuple[tuple[str, Path, Path], ...]  # name, label map, table of names
     grid: Path | None  # an image on the priors' grid, where that is not the first template's
+    freesurfer: bool  # the codes mean what FreeSurfer's do
 
     @property
     def rows(self) -> list[Row]:
@@ -132,8 +133,15 @@ def _table(path: Path, manifest: Any) -> Table:
     if not isinstance(manifest, dict) or set(manifest) - set(_KEYS):
         raise _Fault(f"must be an object with only {', '.join(_KEYS)}")
     space = _named(manifest.get("space", "custom"))
+    if manifest.get("codes", "FreeSurfer") != "FreeSurfer":
+        raise _Fault("'codes' can only be FreeSurfer; leave it out if the codes are your own")
     templates = _section(manifest, "templates", 1)
     classes = _classes(_rows(path.parent, manifest))
+    # The parts of one structure share its code.
+    coded = {(row.code, each.tissue) for each in classes for row in each.rows if row.code}
+    codes = Counter(code for code, _ in coded)
+    if repeated := [code for code, count in codes.items() if count > 1]:
+        raise _Fault(f"two classes have the code {min(repeated)}; change one")
     return Table(
         path,
         space,
@@ -145,6 +153,7 @@ def _table(path: Path, manifest: Any) -> Table:
             for name, entry in _section(manifest, "parcellations", 0).items()
         ),
         _file(path.parent, "grid", manifest["grid"]) if "grid" in manifest else None,
+        "codes" in manifest,
     )
 
 
@@ -193,11 +202,6 @@ def _rows(folder: Path, manifest: dict[str, Any]) -> list[tuple[Row, dict[str, A
         intensity = f"{name} region" if name in classes else name
         rows.append((row, _REGIONS[name] | {"intensity": intensity}))
     _check_distinct("classes", list(classes))
-    # The parts of one structure share its code.
-    coded = {(row.code, _intensity(row, given)) for row, given in rows if row.code}
-    codes = Counter(code for code, _ in coded)
-    if repeated := [code for code, count in codes.items() if count > 1]:
-        raise _Fault(f"two classes have the code {min(repeated)}; change one")
     return rows
 
 

@@ -81,6 +81,7 @@ def _load(table: Table, stamps: tuple[int, ...], bundled: bool) -> Atlas:
         tuple(structure for _, structures in loaded for structure in structures),
         {name: _load_parcellation(*files) for name, *files in table.parcellations},
         bundled,
+        table.freesurfer,
     )
 
 

@@ -20,6 +20,7 @@ from mrseg.measures.volumes import measure_volumes
 from mrseg.options import Options
 from mrseg.pipeline.inputs import Inputs
 from mrseg.preprocess.background import on_zeros, without_background
+from mrseg.regions import RegionLabeller
 from mrseg.registration.nonlinear import Warp, fit_warp
 from mrseg.registration.view import View
 from mrseg.segmentation.priors import PlacedAtlas
@@ -116,6 +117,11 @@ def segment(
             progress=announce,
         )
 
+        regions = None
+        if atlas and to_atlas:
+            announce("Labelling regions")
+            regions = RegionLabeller(scans[0], maps, atlas, to_atlas).regions()
+
         announce("Checking")
         result = Segmentation(
             scans=inputs.scans,
@@ -134,6 +140,8 @@ def segment(
             registration=registered,
             to_atlas=to_atlas and to_atlas.magnified(1 / factor),
             outliers=maps.outliers,
+            wmh=maps.wmh,
+            regions=regions,
         )
         if options.standard_space and result.atlas and result.to_atlas:
             result = replace(result, standard=in_standard_space(result))

@@ -1,0 +1,26 @@
+"""The region stage's tuned numbers. Lengths are for an adult human's head."""
+
+from mrseg.core import freesurfer
+
+# The warp follows every visible edge, and so bends the borders that no scan shows.
+WARP_BLUR_MM = 2.5
+FAR_MM, FAR_WEIGHT = 6.0, 0.01  # where the warp has missed, a structure is the nearest of its kind
+INWARD_MM, GYRUS_MM = 2.0, 2.0  # a parcel is read this far towards the WM, as smoothed this much
+
+# Nuclei. Spreads are parts of the gap between GM's and WM's intensities.
+PRIOR_BLUR_MM, IMAGE_BLUR_MM = 0.6, 0.5
+LEAST_PRIOR = 0.005
+CORE = 0.8  # of a structure's highest prior: its intensity is read above this
+SPREAD, BROAD_SPREAD, FLUID_SPREAD = 0.3, 0.55, 0.25  # the last, of the gap from GM to CSF
+BROAD = (*freesurfer.THALAMUS, *freesurfer.VENTRAL_DC, freesurfer.BRAINSTEM)  # as WM is
+FLOOR = 0.05  # of the likelihood's peak: a vessel or a mixed voxel goes by the prior
+# Raters include the pale rim of the first two, which the atlas's labels leave out; and they draw
+# the dark nuclei tighter than halfway to WM.
+ODDS = {
+    **dict.fromkeys(freesurfer.THALAMUS, 2.0),
+    **dict.fromkeys(freesurfer.PALLIDUM, 1.7),
+    **dict.fromkeys((*freesurfer.CAUDATE, *freesurfer.PUTAMEN), 0.65),
+}
+
+# A structure is cut if this much of it lies this far beyond the mask, or outside the image.
+CUT_PART, CUT_MM = 0.03, 3.0
