@@ -20,7 +20,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 import mrseg
 from mrseg.core.volume import bounding_box
 from mrseg.io import sidecar
-from mrseg.report import palette, pictures, slices
+from mrseg.report import palette, slices
 
 SIDE, LINE, LETTERS = 260, 17, 112  # pixels of a slice and of a line of text; letters in a line
 MARGIN_MM, TINT = 12, 0.3
@@ -68,11 +68,11 @@ def planes(record, images):
         }
         grey = 255 * np.clip((cut["preproc_0"] - black) / (white - black), 0, 1)[..., None]
         tinted = grey + TINT * (cut["dseg"] > 0)[..., None] * (colours[cut["dseg"]] - grey)
-        picture = Image.fromarray(tinted.astype(np.uint8)).convert("RGBA")
         for key, colour in (("dseg", palette.MASK), ("unexplained", palette.UNEXPLAINED)):
             if key in cut:
-                picture.alpha_composite(pictures.outline(cut[key] > 0, colour).convert("RGBA"))
-        yield picture
+                across, down = (np.diff(cut[key] > 0, axis=n, prepend=False) for n in (1, 0))
+                tinted[across | down] = ImageColor.getrgb(colour)
+        yield Image.fromarray(tinted.astype(np.uint8))
 
 
 def card(title, warnings, drawn):

@@ -49,7 +49,9 @@ def reports(scan, folder):
         from mrseg.report.group import render
 
         volumes = {f"{name}_ml": ml for name, ml in result.volumes.items()}
-        rows = [{"scan": f"sub-{number}", **volumes, **result.quality} for number in range(2000)]
+        cells = {"warnings": [], "outlier": False, "outlier_reason": [], "result_id": "r0"}
+        cells |= volumes | result.quality
+        rows = [{"scan": f"sub-{number}", **cells} for number in range(2000)]
         return render(rows, {}, reports={row["scan"]: report for row in rows}, folder=folder)
 
     report = folder / "report.html"

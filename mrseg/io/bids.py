@@ -29,6 +29,7 @@ _NOT_IN_BIDS = (
     "*_report.html",
     "*_xfm.*",
     "*_volumes.tsv",
+    "group_review*",
     "logs/",
 )
 

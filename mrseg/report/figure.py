@@ -9,7 +9,7 @@ from PIL.Image import Image
 
 from mrseg.core.results import Segmentation
 from mrseg.report import palette, slices
-from mrseg.report.pictures import Canvas
+from mrseg.report.pictures import LARGE, Canvas
 
 
 def plot(segmentation: Segmentation) -> Figure:
@@ -19,16 +19,15 @@ def plot(segmentation: Segmentation) -> Figure:
     """
     from matplotlib import pyplot
 
-    frame = slices.Frame(segmentation)
-    views, window = frame.central, frame.window()
+    views = slices.Frame(segmentation).central
     heights, widths = zip(*(view.size_mm for view in views), strict=True)
     inches = 9 * min(2 * max(heights) / sum(widths), 1.5) + 0.5
     figure, axes = pyplot.subplots(
         2, 3, figsize=(9, inches), width_ratios=widths, layout="constrained", facecolor="black"
     )
     for view, (above, below) in zip(views, axes.T, strict=True):
-        canvas = Canvas(view)
-        _show(above, view, canvas.grey(view.corrected(), window))
+        canvas = Canvas(view, LARGE)
+        _show(above, view, canvas.corrected())
         _show(below, view, canvas.blend(view.fractions()))
     keys = [
         Patch(color=colour, label=f"{name} {segmentation.volume_text(name)} ml")
@@ -38,7 +37,7 @@ def plot(segmentation: Segmentation) -> Figure:
         handles=keys, loc="outside lower center", ncols=5, frameon=False, labelcolor="white"
     )
     if segmentation.warnings:
-        figure.suptitle("Doubtful: read this result's warnings", color="orange")
+        figure.suptitle("Doubtful: read this result's warnings", color=palette.DOUBTFUL)
     return figure
 
 

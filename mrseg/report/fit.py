@@ -9,15 +9,15 @@ import numpy as np
 
 from mrseg.core.results import FittedModel, Segmentation
 from mrseg.report import palette
-from mrseg.report.charts import Series, chart
+from mrseg.report.charts import Chart, Series, chart
 
 _BINS = 110
 
 
-def histogram(result: Segmentation, channel: int, values: np.ndarray) -> str:
+def histogram(result: Segmentation, channel: int, values: np.ndarray) -> Chart | None:
     """Corrected intensities from inside the mask, under the mixture's marginal density."""
     if not values.size or not np.ptp(values):
-        return ""
+        return None
     edges = _bin_edges(values)
     x = (edges[1:] + edges[:-1]) / 2
     counts = np.histogram(values, edges)[0]
@@ -52,7 +52,7 @@ def _bin_edges(values: np.ndarray) -> np.ndarray:
     return np.linspace(low, high, _BINS + 1)
 
 
-def convergence(model: FittedModel) -> str:
+def convergence(model: FittedModel) -> Chart | None:
     """The stages end to end. Their bounds are of different models, so each starts from zero."""
     series, done = [], 0
     for trace, colour in zip(model.traces, cycle(palette.SERIES)):

@@ -9,6 +9,7 @@ from mrseg.core.results import Segmentation
 
 INK, GREY, PALE = "#1d2530", "#8794a3", "#dde2e8"
 MASK, UNEXPLAINED = "#ff4fa3", "#ff2d2d"
+DOUBTFUL, OUTLYING = "#d98a00", "#7040d0"
 SERIES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5cc7", "#9a8f1e")
 FIELD_RAMP = ("#2166ac", "#f7f7f7", "#b2182b")
 _NAMED = {"GM": "#f09a2a", "WM": "#14b88a", "CSF": "#3d8bf2", "lesion": "#f5e642"}

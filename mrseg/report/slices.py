@@ -51,6 +51,13 @@ class Slice:
         return _PLANES[self.axis][0] if self._oriented else f"Axis {self.axis + 1}"
 
     @property
+    def position(self) -> str:
+        """Where the slice's centre lies along its own axis, in the millimetres of its world."""
+        centre = self.grid.affine @ [*(np.subtract(self.grid.shape, 1) / 2), 1]
+        mm = round(centre[self.axis], 0 if self.frame.longest_mm > 50 else 2) + 0.0  # never -0
+        return f"{'xyz'[self.axis]} = {mm:g} mm"
+
+    @property
     def sides(self) -> str:
         """The letters for the picture's left and right, or none if they cannot be known."""
         return _PLANES[self.axis][1] if self._oriented else ""
@@ -125,12 +132,19 @@ class Frame:
         )
         self.longest_mm = float(np.max(grid.spacing * grid.crop(self._box).shape))
         self.atlas = segmentation.atlas
+        self._windows: dict[int, tuple[float, float]] = {}
         self._steps = np.maximum(self.margin_mm // grid.spacing, 1).astype(int)
         coarse = grid.crop(tuple(slice(None, None, step) for step in self._steps))
         self._allowed = np.ones((1, 1, 1), bool)  # its edge is repeated
         if self.atlas:
             brain = resample(self.atlas.intracranial, coarse, transform) > 0.5
             self._allowed = dilated_by_ball(brain, _ATLAS_MARGINS * self.margin_mm, coarse.spacing)
+
+    @property
+    def sides_note(self) -> str:
+        if self.segmentation.scans[0].source.oriented:
+            return "The subject's left is on the left."
+        return "The file gives no orientation, so no sides are marked."
 
     @property
     def central(self) -> list[Slice]:
@@ -162,7 +176,9 @@ class Frame:
 
     def window(self, index: int = 0) -> tuple[float, float]:
         """How to draw a scan."""
-        return window(corrected_sample(self.central, index))
+        if index not in self._windows:
+            self._windows[index] = window(corrected_sample(self.central, index))
+        return self._windows[index]
 
 
 def corrected_sample(views: Iterable[Slice], index: int) -> np.ndarray:

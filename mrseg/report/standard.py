@@ -14,7 +14,7 @@ from mrseg.core.volume import Grid, Volume, bounding_box
 from mrseg.report.slices import CENTRAL, Frame, Slice
 from mrseg.standard_space.sampling import voxel_positions
 
-_PIXELS = 200  # along the longest side of the atlas's brain
+_PIXELS = 120  # along the longest side of the atlas's brain
 _LEAST_JACOBIAN = 1e-3
 
 
@@ -32,19 +32,17 @@ class StandardSlice(Slice):
         """The nearest voxels of an array on the first scan's grid, and 0 beyond it."""
         voxels = np.rint(self._positions)
         inside = (voxels >= 0) & (voxels < np.reshape(array.shape, (3, 1, 1, 1)))
-        return self._at(voxels, array) * self._upright(inside.all(axis=0))
+        return self._at(voxels, array)[0] * self._upright(inside.all(axis=0))
 
     def corrected(self) -> np.ndarray:
         """By linear interpolation between voxels of the mask, and of no others."""
         result, first = self.segmentation, np.floor(self._positions)
         total = weights = np.zeros(1)
+        arrays = result.scans[0].data, result.fields[0], result.mask
         for corner in np.ndindex(2, 2, 2):
             voxels = first + np.reshape(corner, (3, 1, 1, 1))
             weight = self._upright(np.prod(1 - np.abs(self._positions - voxels), axis=0))
-            scan, field, mask = (
-                self._at(voxels, each)
-                for each in (result.scans[0].data, result.fields[0], result.mask)
-            )
+            scan, field, mask = self._at(voxels, *arrays)
             total, weights = total + weight * mask * scan / field, weights + weight * mask
         return total / np.where(weights > 0, weights, 1)
 
@@ -90,10 +88,10 @@ class StandardSlice(Slice):
         """Of each pixel, in the first scan's voxels."""
         return voxel_positions(self.grid, self._from_atlas, self.segmentation.scans[0].affine)
 
-    def _at(self, voxels: np.ndarray, array: np.ndarray) -> np.ndarray:
-        """The array's edge is repeated."""
-        held = voxels.astype(int).clip(0, np.reshape(array.shape, (3, 1, 1, 1)) - 1)
-        return self._upright(array[tuple(held)])
+    def _at(self, voxels: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+        """The arrays have one shape, and their edges are repeated."""
+        held = voxels.astype(int).clip(0, np.reshape(arrays[0].shape, (3, 1, 1, 1)) - 1)
+        return [self._upright(array[tuple(held)]) for array in arrays]
 
 
 def central(frame: Frame) -> list[StandardSlice]:

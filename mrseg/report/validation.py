@@ -10,7 +10,8 @@ import numpy as np
 
 from mrseg.core.atlas import TISSUES
 from mrseg.report import page, palette
-from mrseg.report.charts import Series, chart
+from mrseg.report.charts import Chart, Series, chart
+from mrseg.report.columns import column
 
 Row = Mapping[str, str | float]
 
@@ -20,7 +21,7 @@ _MEASURES = {
     "hausdorff95_mm": "95% Hausdorff distance (mm)",
     "rmse": "RMSE of the fractions",
 }
-_AXES = {"noise": "noise (%)", "rf": "RF (%)"}
+_AXES = {"noise": "noise", "rf": "RF"}
 _LEGENDS = {"noise": "noise {:g}%", "rf": "RF {:g}%"}
 
 
@@ -36,30 +37,25 @@ def render(
     failures: Sequence[str],
 ) -> str:
     """`rows` are those of scores.tsv. The last of `stages` is the whole method, and is plotted."""
-    parts = [page.notice("plain", statement, references)]
-    if failures:
-        parts.append(page.notice("failed", f"{page.count(len(failures), 'scan')} failed", failures))
-    if warnings:
-        parts.append(page.notice("doubtful", page.count(len(warnings), "warning"), warnings))
-    parts.append(
-        page.section(
-            "means",
-            "Mean Dice",
-            f"{setting} Error is 1 minus the mean of GM and WM Dice.",
-            page.table(["Stage", *TISSUES, "Error"], _stage_lines(rows, stages)),
-        )
-    )
+    whole = [row for row in rows if row["stage"] == stages[-1]]
     groups: dict[str, list[Row]] = defaultdict(list)
-    for row in rows:
-        if row["stage"] == stages[-1]:
-            anatomy = "twenty anatomies" if "subject" in str(row["anatomy"]) else row["anatomy"]
-            groups[f"{row['contrast']}, {row['slice_mm']:g} mm slices ({anatomy})"].append(row)
-    for number, (heading, own) in enumerate(groups.items()):
-        parts.append(page.section(f"plots{number}", heading, "", page.columns(_charts(own))))
-    names = [*max(rows, key=len)]
-    lines = (page.row(*(row.get(name) for name in names)) for row in rows)
-    parts.append(page.section("scores", "Scores", "", page.table(names, lines, sortable=True)))
-    return page.document("validation", title, parts)
+    for row in whole:
+        anatomy = "twenty anatomies" if "subject" in str(row["anatomy"]) else row["anatomy"]
+        groups[f"{_protocol(row)} ({anatomy})"].append(row)
+    means = [[stage, *stage_means(rows, stage)] for stage in stages]
+    return page.render(
+        "validation.html",
+        title=title,
+        statement=statement,
+        references=references,
+        setting=setting,
+        warnings=warnings,
+        failures=failures,
+        worst=_worst(whole, stages[-1]),
+        means=page.Table(["Stage", *TISSUES, "Error"], means, "%.4f"),
+        charts={heading: list(_charts(own)) for heading, own in groups.items()},
+        columns=[column(name, [row.get(name) for row in rows]) for name in max(rows, key=len)],
+    )
 
 
 def stage_means(rows: Sequence[Row], stage: str) -> list[float]:
@@ -72,13 +68,27 @@ def stage_means(rows: Sequence[Row], stage: str) -> list[float]:
     return [*means, 1 - (means[0] + means[1]) / 2]
 
 
-def _stage_lines(rows: Sequence[Row], stages: Sequence[str]) -> Iterator[str]:
-    for stage in stages:
-        cells = (page.cell(value, ".4f") for value in (stage, *stage_means(rows, stage)))
-        yield f"<tr>{''.join(cells)}</tr>"
+def _protocol(row: Row) -> str:
+    return f"{row['contrast']}, {row['slice_mm']:g} mm slices"
 
 
-def _charts(rows: Sequence[Row]) -> Iterator[str]:
+def _worst(rows: Sequence[Row], stage: str) -> str:
+    """The condition with the largest error, if there are several."""
+    by_scan = defaultdict(list)
+    for row in rows:
+        by_scan[row["scan"]].append(row)
+    if len(by_scan) < 2:
+        return ""
+    own = max(by_scan.values(), key=lambda own: stage_means(own, stage)[-1])
+    *dice, error = stage_means(own, stage)
+    row = own[0]
+    levels = [form.format(row[name]) for name, form in _LEGENDS.items() if not np.isnan(row[name])]
+    scores = ", ".join(f"{name} {value:.4f}" for name, value in zip(TISSUES, dice, strict=True))
+    condition = ", ".join([_protocol(row), *levels])
+    return f"{condition} ({row['scan']}), with Dice {scores} and error {error:.4f}"
+
+
+def _charts(rows: Sequence[Row]) -> Iterator[Chart | None]:
     for measure, along in [("dice", "rf"), *((measure, "noise") for measure in _MEASURES)]:
         other = "rf" if along == "noise" else "noise"
         for tissue in TISSUES:
@@ -91,4 +101,5 @@ def _charts(rows: Sequence[Row]) -> Iterator[str]:
                 Series(name, [x for x, _ in points], [y for _, y in points], colour, "joined")
                 for (name, points), colour in zip(lines.items(), cycle(palette.SERIES))
             ]
-            yield chart(tissue, series, _AXES[along], _MEASURES[measure])
+            title = f"{tissue}: {_MEASURES[measure]} against {_AXES[along]}"
+            yield chart(title, series, f"{_AXES[along]} (%)", _MEASURES[measure])

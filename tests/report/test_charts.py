@@ -1,4 +1,3 @@
-import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -9,6 +8,7 @@ from scipy import stats
 
 from mrseg.report import fit, validation
 from mrseg.report.charts import Series, chart, ticks
+from mrseg.report.page import _ENVIRONMENT
 
 numbers = st.floats(-1e30, 1e30)
 
@@ -23,7 +23,10 @@ def test_a_few_ticks_enclose_any_range(one, other):
 
 
 def test_a_dot_lies_at_its_ticks():
-    html = chart("t", [Series("", [0, 4, np.nan, 10], [0, 200, 1, 500], "red", "dots")], "x", "y")
+    drawn = chart(
+        "t", [Series("", [0, 4, np.nan, 10], [0, 200, 1, 500], "red", "joined")], "x", "y"
+    )
+    html = _ENVIRONMENT.get_template("parts.html").module.chart(drawn)
     svg = ElementTree.fromstring(html).find("svg")
     texts = {text.text: text for text in svg.iter("text")}
     _, dot, _ = svg.iter("circle")
@@ -38,14 +41,15 @@ def test_the_drawn_mixture_is_the_fitted_one(perfect):
 
 
 def test_whole_numbers_make_no_comb(perfect):
-    html = fit.histogram(perfect, 0, np.repeat(np.arange(170, dtype=np.float32), 10))
-    heights = re.findall(r",([\d.]+)", re.search('<polygon points="(.*?)"', html)[1])
-    assert len(set(heights[3:-12])) == 1
+    drawn = fit.histogram(perfect, 0, np.repeat(np.arange(170, dtype=np.float32), 10))
+    _, points = drawn.lines[0]
+    assert len({height for _, height in points[3:-10]}) == 1
 
 
 def test_the_validation_page_plots_each_tissue_against_noise_and_rf(visit):
     rows = [
-        {"scan": f"{noise}-{rf}", "tissue": tissue, "dice": 0.99 - noise / 100, "stage": "full"}
+        {"scan": f"{noise}-{rf}", "tissue": tissue, "stage": "full"}
+        | {"dice": 0.99 - noise / 100 - 0.03 * (rf == 20)}
         | {"anatomy": "normal", "contrast": "T1w", "slice_mm": 1, "noise": noise, "rf": rf}
         for noise in (1, 9)
         for rf in (0, 20, 40)
@@ -55,6 +59,12 @@ def test_the_validation_page_plots_each_tissue_against_noise_and_rf(visit):
     lists = dict.fromkeys(("references", "warnings", "failures"), ["<b>text"])
     page = visit(validation.render(rows, stages=["full"], **texts, **lists))
     assert page.locator("b").count() == 0
-    assert page.locator("#means td").all_inner_texts() == ["full", *["0.9400"] * 3, "0.0600"]
+    assert page.locator("#means td").all_inner_texts() == ["full", *["0.9300"] * 3, "0.0700"]
     lines = [one.locator("polyline").count() for one in page.locator("svg").all()]
     assert lines == [2, 2, 2, 3, 3, 3]
+    titles = page.locator(".chart h3").all_inner_texts()
+    assert titles[::4] == ["GM: Dice against RF", "WM: Dice against noise"]
+    assert len(set(titles)) == 6
+    assert "noise 9%, RF 20% (9-20), with Dice GM 0.8700" in page.inner_text("#worst")
+    page.get_by_role("button", name="dice").click()
+    assert page.inner_text("#scores td") == "9-20"

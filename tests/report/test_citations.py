@@ -1,6 +1,6 @@
 """The data's makers are cited as they ask to be."""
 
-from mrseg.report.methods import references
+from mrseg.report.citations import references
 from mrseg.validation.summary import BRAINWEB
 
 

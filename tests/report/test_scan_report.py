@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -12,10 +13,11 @@ from mrseg.core.atlas import Tissue
 from mrseg.core.results import LESION_LABEL
 from mrseg.core.transform import Transform
 from mrseg.core.volume import Scan, Volume
+from mrseg.io import sidecar
 from mrseg.options import Options
-from mrseg.report import methods, palette, slices, standard
+from mrseg.report import methods, metrics, palette, slices, standard
 from mrseg.report.figure import plot
-from mrseg.report.pictures import Canvas
+from mrseg.report.outlines import Layer, trace
 from mrseg.report.scan import render, render_inline
 
 MARKUP = '<img src=x onerror="alert(1)"> & </title>'
@@ -37,16 +39,16 @@ def without_atlas(result):
 
 def test_a_real_result_shows_every_section_and_picture(head_result, visit):
     html = render(head_result.segmentation)
-    assert len(html.encode()) < 3e6
+    assert len(html.encode()) < 2e6
     page = visit(html)
     sections = page.eval_on_selector_all("section", "all => all.map(one => one.id)")
     assert sections == [
         "outlines",
         "maps",
         "bias",
-        "model",
         "atlas",
         "standard",
+        "model",
         "figures",
         "methods",
     ]
@@ -56,22 +58,91 @@ def test_a_real_result_shows_every_section_and_picture(head_result, visit):
     assert "not for diagnosis" in page.inner_text("footer")
 
 
-def test_each_switch_hides_its_own_outline(perfect, visit):
-    page = visit(render(perfect))
-    shown = page.locator("#outlines img[data-layer]:visible")
-    slice_count = page.locator("#outlines figure").count()
-    first = page.locator("#outlines figure").nth(2)
-    pictures = {first.screenshot()}
-    for left, name in zip((3, 2, 1, 0), ("mask", "WM", "GM", "CSF"), strict=True):
-        page.locator("#outlines").get_by_label(name).uncheck()
-        assert shown.count() == left * slice_count
-        pictures.add(first.screenshot())
-    assert len(pictures) == 5
-    page.locator("#outlines").get_by_label("GM").check()
-    assert shown.count() == slice_count
-    width = first.bounding_box()["width"]
-    first.click()
-    assert first.bounding_box()["width"] > 2 * width
+def test_each_switch_changes_its_own_outline(report, visit):
+    page = visit(report)
+    gallery = page.locator("#outlines")
+    first = gallery.locator("figure").nth(2)
+    pictures = [first.screenshot()]
+    for name in ("filled", "filled", "hide all", "hide all", "mask", "WM", "GM", "CSF"):
+        gallery.get_by_label(name).click()
+        pictures.append(first.screenshot())
+    assert pictures[0] == pictures[2] == pictures[4] and pictures[3] == pictures[-1]
+    assert len(set(pictures)) == 6
+    assert page.locator("#atlas path[hidden]").count() == 0
+
+
+@pytest.mark.parametrize("window", [(1300, 600), (500, 900)])
+def test_the_keyboard_enlarges_a_slice_to_fit_the_window_and_steps_on(report, visit, window):
+    page = visit(report)
+    page.set_viewport_size(dict(zip(("width", "height"), window, strict=True)))
+    figures = page.locator("#outlines .panel figure")
+    figures.nth(2).focus()
+    small = figures.nth(2).bounding_box()
+    page.keyboard.press("Enter")
+    large = page.locator("#viewer img").bounding_box()
+    assert figures.nth(2).bounding_box() == small
+    assert large["x"] + large["width"] <= window[0] and large["y"] + large["height"] <= window[1]
+    assert min(large["x"], large["y"]) >= 0
+    assert max(large["width"] / window[0], large["height"] / window[1]) > 0.8
+    shape = pytest.approx(small["width"] / small["height"], rel=0.02)
+    assert large["width"] / large["height"] == shape
+    for key, index in (("ArrowRight", 3), ("ArrowDown", 8), ("ArrowLeft", 7)):
+        page.keyboard.press(key)
+        assert page.get_attribute("#viewer img", "src") == figures.nth(index).locator(
+            "img"
+        ).get_attribute("src")
+    assert re.search(r"Coronal slice, y = -?\d+ mm \(8 of 14\)", page.inner_text("#viewer output"))
+    page.locator("#viewer").get_by_label("GM").uncheck()
+    assert page.locator("#viewer path[data-layer=GM]").is_hidden()
+    page.keyboard.press("Escape")
+    assert page.locator("#viewer").count() == 0
+    assert figures.nth(7).evaluate("figure => figure === document.activeElement")
+    assert not page.locator("#outlines").get_by_label("GM").is_checked()
+
+
+def test_outlines_are_thinner_than_dura(report, visit):
+    page = visit(report)
+    page.locator("#outlines figure").first.click()
+    in_mm = """figure => parseFloat(getComputedStyle(figure.querySelector("path")).strokeWidth)
+        * figure.style.getPropertyValue("--width") / figure.offsetWidth"""
+    assert page.locator("#outlines .panel figure").first.evaluate(in_mm) < 0.6
+    assert page.locator("#viewer figure").evaluate(in_mm) < 0.3
+
+
+def test_switches_and_outlines_agree_after_back(report, visit):
+    page = visit(report)
+    for name in ("GM", "filled"):
+        page.locator("#outlines").get_by_label(name).click()
+    page.goto("about:blank")
+    page.go_back()
+    assert not page.locator("#outlines").get_by_label("GM").is_checked()
+    assert page.locator("#outlines").get_by_label("filled").is_checked()
+    assert page.locator("#outlines [data-layer=GM]:visible").count() == 0
+    white = page.locator("#outlines [data-layer=WM]:visible").first
+    assert white.evaluate("path => getComputedStyle(path).fill") != "none"
+
+
+def test_a_scroll_does_not_move_the_switches_on_paper(report, visit, printed):
+    page = visit(report)
+    unscrolled = printed()
+    assert any("atlas edge" in text for sheet in unscrolled for text, *_ in sheet)
+    for gallery in ("#outlines", "#atlas"):
+        page.locator(f"{gallery} .panels").evaluate("row => row.scrollIntoView()")
+        page.evaluate("scrollBy(0, 150)")
+        assert printed() == unscrolled
+
+
+def test_a_slices_position_is_in_the_scans_millimetres(perfect):
+    points = perfect.scans[0].grid.points()
+    for view in slices.Frame(perfect).central:
+        letter, mm = re.fullmatch(r"(.) = (.+) mm", view.position).groups()
+        across = view.take(points["xyz".index(letter)])
+        assert np.ptp(across) < 1e-3 and float(mm) == pytest.approx(across.mean(), abs=0.5)
+
+
+def test_each_metric_has_its_normal_range():
+    table = metrics.table("Value", dict.fromkeys(metrics.MEANINGS, 0.0))
+    assert all(re.search(r"\d", normal) for _, _, normal, _ in table.rows)
 
 
 def test_warnings_come_first_and_text_stays_text(perfect, visit):
@@ -162,15 +233,25 @@ def test_a_lesion_has_its_own_outline_and_volume(perfect, with_volumes):
     )
     view = slices.Frame(injured).central[0]
     assert view.take(lesion).any() and np.array_equal(view.fractions()["lesion"], view.take(lesion))
-    assert 'data-layer="class3"' in render(injured)
+    assert 'data-layer="lesion"' in render(injured)
 
 
-def test_outlines_follow_the_labels(perfect):
-    view = slices.Frame(perfect).central[0]
-    regions = Canvas(view).regions(list(view.fractions().values()))
-    for index in range(3):
-        share = np.mean(view.take(perfect.labels) == index + 1)
-        assert np.mean(regions == index) == pytest.approx(share, abs=0.02)
+def test_filled_outlines_cover_their_own_voxels(perfect, report, visit):
+    labels = slices.Frame(perfect).cut(2, [0.52])[0].take(perfect.labels)
+    inside = """(path, [rows, columns]) => Array.from({length: rows * columns}, (_, n) =>
+        path.isPointInFill(new DOMPoint(1000 * (n % columns + 0.5) / columns,
+            1000 * (Math.floor(n / columns) + 0.5) / rows)))"""
+    figure = visit(report).locator("#outlines figure").nth(2)
+    regions = {name: labels == code for name, code in perfect.codes.items()} | {"mask": labels > 0}
+    for name, region in regions.items():
+        drawn = figure.locator(f"[data-layer={name}]").evaluate(inside, labels.shape)
+        assert np.mean(np.reshape(drawn, labels.shape) != region) < 0.003
+
+
+def test_the_outlines_of_noise_are_bounded_in_size():
+    noise = np.random.default_rng(0).dirichlet([0.2] * 3, (400, 350)).transpose(2, 0, 1)
+    overlay = [(Layer("", ""), each) for each in noise]
+    assert 20e3 < sum(len(line.path) for line in trace(overlay, np.ones((400, 350), bool))) < 80e3
 
 
 @pytest.mark.parametrize("scale", [1e-25, 1e25])
@@ -214,7 +295,7 @@ def test_many_unnamed_classes_and_scans_stay_under_the_size_limit(perfect, with_
         model=model,
     )
     html = render(crowded)
-    assert "30 unnamed" in html and len(html.encode()) < 3e6
+    assert "30 unnamed" in html and len(html.encode()) < 2e6
 
 
 @pytest.mark.parametrize(
@@ -223,6 +304,8 @@ def test_many_unnamed_classes_and_scans_stay_under_the_size_limit(perfect, with_
         ({}, ["variational Bayes", "over 6 neighbours", "degree 3", "ICBM152"], ["Student"]),
         ({}, ["(Billot et al., 2023)", "(Vercauteren et al., 2009)", "intracranial"], ["explain"]),
         ({"mask": "m.nii"}, [], ["intracranial"]),
+        ({}, ["degree 3 (chosen for this scan)", "0.4, chosen for this scan"], ["scans"]),
+        ({"beta": 0.4, "bias_degree": 3}, ["(β = 0.4)"], ["chosen"]),
         ({"model": "em", "connectivity": 26}, ["maximum-likelihood", "26"], ["variational"]),
         ({"spatial": "graphcut"}, ["alpha-expansion"], ["Ambroise", "partial-volume fractions"]),
         ({"spatial": "none", "no_denoise": True}, ["No neighbourhood"], ["Markov", "denoised"]),
@@ -233,10 +316,16 @@ def test_many_unnamed_classes_and_scans_stay_under_the_size_limit(perfect, with_
 def test_methods_are_true_to_the_options(perfect, options, said, unsaid):
     atlas = replace(perfect.atlas, bundled="atlas" not in options)
     result = replace(perfect, options=Options(**options), atlas=atlas, mask_given="mask" in options)
-    text = methods.paragraph(result)
+    text, works = methods.describe([methods.Method.of_result(result)])
     assert all(words in text for words in said)
     assert not any(words in text for words in unsaid)
-    assert len(methods.references(text)) == len(set(re.findall(r"\((\D+, \d{4})\)", text)))
+    assert len(works) == len(set(re.findall(r"\((\D+, \d{4})\)", text)))
+
+
+def test_a_sidecar_tells_of_the_same_methods_as_its_result(head_result):
+    record = json.loads(sidecar.to_json(head_result.contents().record))
+    told = methods.Method.of_sidecar(record), methods.Method.of_result(head_result.segmentation)
+    assert methods.describe(told[:1]) == methods.describe(told[1:])
 
 
 def test_plot_has_three_planes_in_millimetres(perfect):

@@ -60,9 +60,9 @@ def take_census(request: Request) -> Census:
         name: path
         for anat in ("sub-*/anat", "sub-*/ses-*/anat")
         for path in sorted(folder.glob(f"{anat}/sub-*{_SIDECAR}"))
-        if _chosen(request, name := path.name.removesuffix(_SIDECAR))
+        if is_chosen(request, name := path.name.removesuffix(_SIDECAR))
     }
-    logged = {name: why for name, why in read_failures(folder).items() if _chosen(request, name)}
+    logged = {name: why for name, why in read_failures(folder).items() if is_chosen(request, name)}
     check_labels(request, map(owner, [*sidecars, *logged, *study.entries]), "scan or result")
     found = dict(zip(sidecars, parallel_map(study.examine, list(sidecars.items())), strict=True))
     if not logged and not any(found.values()):
@@ -99,7 +99,7 @@ def unfetched(result: Result) -> list[Path]:
     return [scan for scan in result.scans if links.target(scan)]
 
 
-def _chosen(request: Request, name: str) -> bool:
+def is_chosen(request: Request, name: str) -> bool:
     subject, session = owner(name)
     return request.selection.takes_subject(subject) and request.selection.takes_session(session)
 
@@ -136,8 +136,7 @@ class _Study:
         record = sidecar.read(path)
         if record is None:
             return None
-        for bulky in ("Model", "Convergence"):
-            record.pop(bulky, None)
+        record.pop("Convergence", None)  # it is bulky
         try:
             return self._located(Result(name, path, record), self.entries.get(name))
         except _Outdated as reason:

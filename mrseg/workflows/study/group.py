@@ -22,8 +22,10 @@ from mrseg.io.participants import find_table, read_participants
 from mrseg.io.staging import write_file, writing
 from mrseg.options import Options
 from mrseg.report.group import render
+from mrseg.report.methods import Method
 from mrseg.workflows.study.census import Result, owner, take_census, unfetched
 from mrseg.workflows.study.plan import Request
+from mrseg.workflows.study.review import join_review
 
 Row = dict[str, object]
 
@@ -56,7 +58,9 @@ def summarise(request: Request) -> Summary:
     results = list(census.results.values())
     rows = _aligned(results)
     notes = [*_mixed_methods(results), *_mixed_totals(results), *_caveats(results)]
-    notes += _join(rows, results, request.source)
+    marks, unused = join_review(rows, results, request)
+    participants, unmatched = _join(rows, results, request.source)
+    notes += [*unused, *unmatched]
     remarks = _remarks(results)
     with writing(folder):
         describe_derivative(folder)
@@ -74,6 +78,9 @@ def summarise(request: Request) -> Summary:
             left_out=census.left_out,
             notes=[without_folders(note, roots) for note in notes],
             remarks=remarks,
+            participants=participants,
+            marks=marks,
+            methods=[Method.of_sidecar(result.record) for result in results],
             reports=reports,
             folder=folder,
         )
@@ -204,11 +211,11 @@ def _caveats(results: Sequence[Result]) -> Iterator[str]:
     return (f"{what}: {', '.join(names)}" for what, names in lists.items() if names)
 
 
-def _join(rows: list[Row], results: Sequence[Result], source: Path) -> list[str]:
-    """Add the columns of the participants' table to each row, and say who is not in it."""
+def _join(rows: list[Row], results: Sequence[Result], source: Path) -> tuple[list[str], list[str]]:
+    """Add the participants' table to each row. Returns its headings, and who is not in it."""
     path, notes = find_table(source)
     if path is None or not rows:
-        return notes
+        return [], notes
     table = read_participants(path)
     headings = {name: f"participants_{name}" if name in rows[0] else name for name in table.columns}
     absent = {}
@@ -220,7 +227,9 @@ def _join(rows: list[Row], results: Sequence[Result], source: Path) -> list[str]
             absent[row["participant_id"]] = doubt if rivals else ""
         row.update({heading: (cells or {}).get(name) for name, heading in headings.items()})
     listed = ", ".join(f"{subject}{doubt}" for subject, doubt in absent.items())
-    return [*notes, f"{path}: has no row for {listed}"] if absent else notes
+    if absent:
+        notes.append(f"{path}: has no row for {listed}")
+    return list(headings.values()), notes
 
 
 def _as_tsv(rows: list[Row]) -> str:

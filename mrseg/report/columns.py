@@ -1,0 +1,46 @@
+"""A long table's columns as a page's script takes them, to show, sort, filter and plot."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from mrseg.report.charts import ticks
+
+MISSING = "n/a"
+# A number, perhaps as a bound, which is how an age over 89 is anonymised.
+_NUMBER = re.compile(r"[<>≤≥]?=? ?([-+]?\d{0,30}[.,]?\d{1,30}(?:[eE][-+]?\d{1,2})?) ?\+?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+def column(name: str, values: Sequence[object], group: str = "") -> dict[str, Any]:
+    """Each cell's text; and, if most are numbers, each one's number and an axis's ticks.
+
+    Only floats are reformatted, so that an identifier such as 007 survives.
+    """
+    texts = [_text(value, ".1f" if name.endswith("_ml") else ".4g") for value in values]
+    described: dict[str, Any] = {"name": name, "group": group, "texts": texts}
+    spelled = [match[1] if (match := _NUMBER.fullmatch(text)) else "" for text in texts]
+    if 2 * sum(map(bool, spelled)) < max(len(texts) - texts.count(MISSING), 1):
+        return described
+    # 1,234 may be a thousand or about one. Only the column's other commas can tell.
+    decimal_commas = any("," in each and not _THOUSANDS.fullmatch(each) for each in spelled)
+    numbers = [
+        None
+        if not text or (_THOUSANDS.fullmatch(text) and not decimal_commas)
+        else float(f"{value:.7g}" if isinstance(value, float) else text.replace(",", "."))
+        for value, text in zip(values, spelled, strict=True)
+    ]
+    known = [number for number in numbers if number is not None] or [0.0]
+    marks = ticks(min(known), max(known), whole=all(map(float.is_integer, known)))
+    return described | {"numbers": numbers, "ticks": [f"{mark:.10g}" for mark in marks]}
+
+
+def _text(value: object, spec: str) -> str:
+    if isinstance(value, float):
+        if spec.endswith("f") and 0 < abs(value) < 10:  # a mouse's brain keeps its digits
+            spec = ".3g"
+        return format(value, spec) if math.isfinite(value) else MISSING
+    return MISSING if value is None else str(value)

@@ -1,0 +1,1 @@
+new LongTable(one("#scores"), JSON.parse(one("#data").textContent));
