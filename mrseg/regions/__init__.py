@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 
 import numpy as np
 
@@ -58,9 +58,9 @@ class RegionLabeller:
         places = np.ascontiguousarray(places)
         fractions = np.stack([self._listed(each) for each in maps.fractions.values()])
         tissue_of = np.full(256, 255, np.uint8)
-        tissue_of[[tissue.code for tissue in maps.tissues]] = np.arange(len(maps.tissues))
+        tissue_of[np.array([tissue.code for tissue in maps.tissues])] = np.arange(len(maps.tissues))
         tissues = tissue_of[self._listed(maps.labels)]
-        voxels: dict[int, float] = Counter()
+        voxels: dict[int, float] = defaultdict(float)
         labels = np.zeros(len(tissues), np.uint16)
         if whole := whole_structures(atlas):
             self._take_nuclei(places, fractions, tissues, labels, voxels)
