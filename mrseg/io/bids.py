@@ -26,6 +26,7 @@ _NOT_IN_BIDS = (
     "*_biasfield.nii.gz",
     "*_desc-preproc_image.*",  # a scan whose contrast is unknown
     "*_outliers.nii.gz",
+    "*_regions.tsv",
     "*_report.html",
     "*_xfm.*",
     "*_volumes.tsv",

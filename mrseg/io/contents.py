@@ -15,8 +15,9 @@ import numpy as np
 from mrseg.core.results import Segmentation
 from mrseg.core.threads import limit_threads, parallel_map
 from mrseg.core.volume import Grid, Source
+from mrseg.derived.regions import RegionTable, region_table
 from mrseg.errors import InputError
-from mrseg.io import findings, grid_metadata, sidecar
+from mrseg.io import findings, grid_metadata, region_tables, sidecar
 from mrseg.io.nifti import save_like, save_volume
 from mrseg.options import Options
 from mrseg.version import __version__
@@ -31,6 +32,8 @@ ENDINGS = {
     "report": ".html",
     "volumes": ".tsv",
     "labels": ".tsv",
+    "region_labels": ".tsv",
+    "region_volumes": ".tsv",
     "xfm": ".h5",
     "alignment": ".txt",
 }
@@ -54,6 +57,7 @@ def contents_of(segmentation: Segmentation, report: Text | None) -> Contents:
     writers |= dict(_images(segmentation)) | dict(_transforms(segmentation))
     writers["volumes"] = partial(save_text, _volumes(segmentation))
     writers["labels"] = partial(save_text, _labels(segmentation))
+    writers |= dict(_regions(segmentation))
     maps = segmentation.standard
     return Contents(
         writers,
@@ -63,6 +67,13 @@ def contents_of(segmentation: Segmentation, report: Text | None) -> Contents:
         tuple(scan.grid for scan in segmentation.scans),
         (maps.space, next(iter(maps.plain.values())).grid) if maps else None,
     )
+
+
+def split_key(key: str) -> tuple[str, str]:
+    """A file's kind, and which of that kind it is, or "" if there is only one."""
+    kinds = (kind for kind in ENDINGS if f"{key}_".startswith(f"{kind}_"))
+    kind = next(kinds, key.partition("_")[0])
+    return kind, key[len(kind) + 1 :]
 
 
 def save_text(text: Text, path: Path) -> None:
@@ -113,7 +124,7 @@ def restore(folder: Path) -> Contents:
 
 
 def _stored(folder: Path, key: str) -> Path:
-    return folder / (key + ENDINGS.get(key.partition("_")[0], ".nii.gz"))
+    return folder / (key + ENDINGS.get(split_key(key)[0], ".nii.gz"))
 
 
 def _describe(grid: Grid) -> dict[str, Any]:
@@ -146,6 +157,17 @@ def _images(segmentation: Segmentation) -> Iterator[tuple[str, Writer]]:
         for kind, volumes in (kinds | {"warped": standard.images}).items():
             for name, volume in volumes.items():
                 yield f"{kind}_{name}", partial(save_volume, volume, code=code)
+
+
+def _regions(segmentation: Segmentation) -> Iterator[tuple[str, Writer]]:
+    if table := region_table(segmentation):
+        yield "regions", partial(_save_labels, table, segmentation.scans[0].source)
+        yield "region_labels", partial(save_text, region_tables.lookup(table))
+        yield "region_volumes", partial(save_text, region_tables.volumes(table))
+
+
+def _save_labels(table: RegionTable, source: Source, path: Path) -> None:
+    save_like(table.labels(), source, path)
 
 
 def _transforms(segmentation: Segmentation) -> Iterator[tuple[str, Writer]]:

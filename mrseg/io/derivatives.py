@@ -22,6 +22,7 @@ from mrseg.io.contents import (
     Writer,
     contents_of,
     save_text,
+    split_key,
 )
 from mrseg.io.staging import EARLIER, check_writable, leftovers, publish, staging, writing
 from mrseg.options import Options
@@ -47,6 +48,7 @@ def check_destination(
     expected = [common[key] for key in ("dseg", "labels", "mask", "volumes", "sidecar")]
     if not options.no_atlas and not options.atlas:
         expected += [names.probseg(stem, tissue) for tissue in TISSUES]
+        expected += [common[key] for key in ("regions", "region_labels", "region_volumes")]
     contrasts = [source.contrast for source in sources if source.contrast]
     if len(contrasts) == len(sources):
         stems = names.scan_stems(stem, [source.name for source in sources], contrasts)
@@ -99,7 +101,7 @@ def write_contents(
 def _named(contents: Contents, stem: str) -> Iterator[Output]:
     """Each file, and the JSON file beside it if there is anything to say in one."""
     for key, writer in contents.writers.items():
-        kind, _, which = key.partition("_")
+        kind, which = split_key(key)
         name, about = _name_and_metadata(contents, stem, kind, which)
         yield key, name, writer
         if about:

@@ -103,6 +103,9 @@ def common_names(start: str) -> dict[str, str]:
         "unexplained": f"{start}_desc-unexplained_mask.nii.gz",
         "outliers": f"{start}_outliers.nii.gz",
         "volumes": f"{start}_volumes.tsv",
+        "regions": f"{start}_desc-regions_dseg.nii.gz",
+        "region_labels": f"{start}_desc-regions_dseg.tsv",
+        "region_volumes": f"{start}_regions.tsv",
         "report": f"{start}_report.html",
         "sidecar": f"{start}_dseg.json",
     }

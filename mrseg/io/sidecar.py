@@ -13,6 +13,7 @@ import numpy as np
 
 from mrseg.core.results import LESION_LABEL, Segmentation
 from mrseg.core.volume import Source
+from mrseg.derived.regions import region_table
 from mrseg.io import findings, links, names
 from mrseg.io.atlases import atlas_files
 from mrseg.io.damage import is_whole
@@ -32,7 +33,7 @@ def describe(segmentation: Segmentation, outputs: dict[str, str]) -> dict[str, A
     model, registration = segmentation.model, segmentation.registration
     sources = [scan.source for scan in segmentation.scans]
     alignments = [alignment.affine for alignment in registration.alignments]
-    transform = segmentation.to_atlas
+    transform, regions = segmentation.to_atlas, region_table(segmentation)
     return {
         "GeneratedBy": "mrseg",
         "Version": __version__,
@@ -47,6 +48,7 @@ def describe(segmentation: Segmentation, outputs: dict[str, str]) -> dict[str, A
         "Notes": findings.notes(segmentation),
         "VolumesMl": segmentation.volumes_ml,
         "TotalIsIntracranial": segmentation.total_is_intracranial,
+        "RegionsMl": regions.volumes_ml if regions else {},
         "Unexplained": findings.describe_anomalies(segmentation),
         "Labels": labels(segmentation),
         "Quality": segmentation.quality,

@@ -16,6 +16,7 @@ import numpy as np
 from mrseg.core.atlas import TISSUES
 from mrseg.core.results import HeadFit, Registration, Segmentation
 from mrseg.core.volume import Scan, Volume
+from mrseg.derived.regions import region_table
 from mrseg.errors import InputError, NotABrainError
 from mrseg.measures import tuning
 from mrseg.measures.flair import is_flair
@@ -23,6 +24,7 @@ from mrseg.measures.quality import measure, separation_of
 from mrseg.segmentation.tuning import DEFAULT_DEGREE
 
 _WHITE_IS_BRIGHTER = {"T1w": True, "T2w": False, "PDw": False, "FLAIR": False}
+_MOST_NAMED = 3  # regions in one warning
 
 
 def require_brain(scan: Scan, registration: Registration) -> None:
@@ -82,6 +84,7 @@ def assess(segmentation: Segmentation) -> Segmentation:
         *_warnings_about_anomalies(segmentation),
         *_warnings_about_drop_out(segmentation),
         *_warnings_about_volumes(segmentation),
+        *_warnings_about_regions(segmentation, quality),
         *_warnings_about_contrasts(segmentation),
         *_warnings_about_unnamed_classes(segmentation),
         *(
@@ -184,6 +187,18 @@ def _warnings_about_volumes(segmentation: Segmentation) -> Iterator[str]:
         low, high = tuning.TISSUE_PROPORTIONS[name]
         if not low <= (part := volumes[name] / classified) <= high:
             yield f"{name} is {part:.0%} of the total, outside the usual {low:.0%} to {high:.0%}"
+
+
+def _warnings_about_regions(segmentation: Segmentation, quality: dict[str, float]) -> Iterator[str]:
+    table = region_table(segmentation)
+    cut = [row.name for row in (table.rows if table else ()) if row.code and np.isnan(row.ml)]
+    if cut:
+        by_view = quality.get("out_of_view", 0) > quality.get("left_out", 0)
+        more = f" and {len(cut) - _MOST_NAMED} more" if len(cut) > _MOST_NAMED else ""
+        yield (
+            f"{'the field of view cuts' if by_view else 'the mask or blank voxels cut'} off part "
+            f"of {', '.join(cut[:_MOST_NAMED])}{more}; such regions, and their sums, are n/a"
+        )
 
 
 def _warnings_about_unnamed_classes(segmentation: Segmentation) -> Iterator[str]:

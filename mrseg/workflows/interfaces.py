@@ -120,6 +120,9 @@ class _FilesSpec(TraitedSpec):
     unexplained = File(exists=True, desc="a mask of what the model cannot explain, if anything")
     outliers = File(exists=True, desc="the outlier map, with Student-t components")
     volumes = File(exists=True, desc="the table of volumes")
+    regions = File(exists=True, desc="structures and parcels, in FreeSurfer's codes")
+    region_labels = File(exists=True, desc="the table that names and colours them")
+    region_volumes = File(exists=True, desc="the table of their volumes, and of their sums")
     report = File(exists=True, desc="the HTML report")
 
 
@@ -161,7 +164,7 @@ class _Stage(SimpleInterface):
         """Files of one kind, such as `probseg_GM` and `probseg_WM`, become one list."""
         lists: dict[str, list[str]] = {}
         for key, path in paths.items():
-            kind, _, which = key.partition("_")
+            kind, which = contents.split_key(key)
             if not which or key in _FilesSpec.class_trait_names():
                 self._results[key] = str(path)
             elif path.suffix != ".json":

@@ -52,7 +52,7 @@ def test_the_files_and_what_they_hold(result, head_file, tmp_path):
     endings = [f"label-{tissue}_probseg.nii.gz" for tissue in ("GM", "WM", "CSF")]
     endings += ["dseg.nii.gz", "dseg.json", "desc-brain_mask.nii.gz", "volumes.tsv", "report.html"]
     endings += ["desc-preproc_T1w.nii.gz", "desc-preproc_T1w.json", "desc-T1w_biasfield.nii.gz"]
-    endings += ["dseg.tsv"]
+    endings += ["dseg.tsv", "desc-regions_dseg.nii.gz", "desc-regions_dseg.tsv", "regions.tsv"]
     assert set(tmp_path.iterdir()) == {tmp_path / f"sub-01_{ending}" for ending in endings}
     assert set(paths.values()) == set(tmp_path.iterdir())
 

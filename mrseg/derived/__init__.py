@@ -1,0 +1,1 @@
+"""What follows from a finished segmentation by rule, with no further fit."""
