@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 from typing import Any
+from unicodedata import normalize
 
 from mrseg.report.charts import ticks
 
@@ -22,7 +23,8 @@ def column(name: str, values: Sequence[object], group: str = "") -> dict[str, An
     """
     texts = [_text(value, ".1f" if name.endswith("_ml") else ".4g") for value in values]
     described: dict[str, Any] = {"name": name, "group": group, "texts": texts}
-    spelled = [match[1] if (match := _NUMBER.fullmatch(text)) else "" for text in texts]
+    matches = (_NUMBER.fullmatch(normalize("NFKC", text).replace("−", "-")) for text in texts)
+    spelled = [match[1] if match else "" for match in matches]
     if 2 * sum(map(bool, spelled)) < max(len(texts) - texts.count(MISSING), 1):
         return described
     # 1,234 may be a thousand or about one. Only the column's other commas can tell.

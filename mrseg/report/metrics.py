@@ -9,7 +9,7 @@ from mrseg.report import page
 
 MEANINGS = {
     "atlas_fit": "Correlation of the brain with the model of the head, after the warp. "
-    "It falls with motion, disease or a misplaced atlas",
+    "Sound heads give 0.8 to 0.96",
     "unexplained_ml": "Volume of masses, cavities and voids that the model cannot explain",
     "brain_beyond_skull": "Share of the GM and WM that lies outside the skull",
     "beyond_skull": "Share of the given mask that lies outside the skull",
@@ -17,7 +17,7 @@ MEANINGS = {
     "contrast_to_noise": "Distance of GM from WM, in standard deviations of the noise. "
     "When it is low, the atlas decides more than the scan does",
     "separation": "Distance of GM from WM, in their own standard deviations. "
-    "Noise, motion and uncorrected bias lower it",
+    "Noise and uncorrected bias lower it",
     "turn_degrees": "The head's rotation from where its header puts it. "
     "A large one suggests wrong axes, and so perhaps wrong sides",
     "stretch": "The atlas's largest scaling over its smallest. "

@@ -125,6 +125,15 @@ def test_the_later_of_the_file_and_the_browser_wins(study, marked):
     assert "sub-7 (keep, then none)" in study.said
 
 
+def test_backspace_undoes_the_marks_of_stray_letters(marked):
+    press(marked, "ArrowLeft", "ArrowLeft", "s", "k", "u", "l", "l")
+    assert marked.inner_text(".last") == "sub-7: unsure."
+    press(marked, "Backspace")
+    assert (name(marked), marked.inner_text("[aria-pressed=true]")) == ("sub-7", "Keep K")
+    press(marked, "Backspace")
+    assert (name(marked), marked.inner_text("[aria-pressed=true]")) == ("sub-4", "Unsure U")
+
+
 def test_two_tabs_and_a_moved_folder_share_their_marks(study, marked):
     other = marked.context.new_page()
     other.goto(marked.url)

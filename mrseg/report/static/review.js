@@ -48,7 +48,8 @@ class Review {
     this.rows = (view.reviewed ?? []).filter((name) => byName.has(name)).map((name) => byName.get(name));
     if (!this.rows.includes(row)) this.rows = [...scans.keys()];
     if (!this.dialog.open) this.dialog.showModal();
-    one(".last", this.dialog).textContent = "";
+    this.done = [];
+    this.say("");
     this.show(row);
   }
 
@@ -122,9 +123,23 @@ class Review {
 
   decide(decision) {
     const { name } = this.scan;
+    this.done.push([this.row, this.marks.of(this.scan).decision]);
     this.marks.set(this.scan, { decision });
     const end = decision && !this.step(1) ? " That was the last scan: download your marks." : "";
-    one(".last", this.dialog).textContent = `${name}: ${decision || "cleared"}.${end}`;
+    this.say(`${name}: ${decision || "cleared"}.${end}`);
+  }
+
+  // As after a note that was typed without N, whose letters marked scans.
+  undo() {
+    if (!this.done.length) return;
+    const [row, decision] = this.done.pop();
+    this.show(row);
+    this.marks.set(this.scan, { decision });
+    this.say("Undone.");
+  }
+
+  say(text) {
+    one(".last", this.dialog).textContent = text;
   }
 
   // Returns whether the key means anything here.
@@ -136,6 +151,7 @@ class Review {
       arrowdown: () => this.tell(this.frame, { scroll: 1 }),
       n: () => this.note.focus(),
       c: () => this.decide(""),
+      backspace: () => this.undo(),
       f: () => this.tell(this.frame, { key }),
       h: () => this.tell(this.frame, { key }),
       z: () => {
@@ -162,7 +178,7 @@ class Review {
       this.tell(frame, { switches: view.switches ?? {} });
     }
     if (switches) view.switches = { ...view.switches, ...switches };
-    if (key && frame === this.frame) this.press(key, repeat);
+    if (key && frame === this.frame && document.activeElement !== this.note) this.press(key, repeat);
   }
 }
 
