@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mrseg import masking, registration
-from mrseg.core.results import Anomaly, HeadFit, Registration, Segmentation
+from mrseg.core.results import Anomaly, Brain, HeadFit, Registration, Segmentation, TissueMaps
 from mrseg.core.threads import limit_threads
 from mrseg.core.transform import Transform
 from mrseg.core.volume import Scan, apply_affine, magnified
@@ -28,6 +28,18 @@ from mrseg.segmentation.tissues import fit_tissues
 from mrseg.standard_space import in_standard_space
 
 Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A head whose tissues are known. All but `head` are of an adult human's size."""
+
+    scans: tuple[Scan, ...]
+    brain: Brain
+    maps: TissueMaps
+    head: HeadFit | None
+    to_atlas: Transform | None
+    lesion: np.ndarray | None  # the user's mask, on the first scan's grid
 
 
 def run(inputs: Inputs, options: Options, progress: Progress | None = None) -> Segmentation:
@@ -88,6 +100,14 @@ def segment(
         Arrays on the first scan's grid, volumes in ml, and transforms in the scans' own mm.
     """
     announce = progress or (lambda step: None)
+    fitted = fit_head(inputs, registered, options, announce)
+    return conclude(inputs, registered, options, fitted, announce)
+
+
+def fit_head(
+    inputs: Inputs, registered: Registration, options: Options, announce: Progress
+) -> Fitted:
+    """The first half of `segment`. A person's visits share one such fit, of their template."""
     scans, atlas, factor = inputs.life_size()
     placed = registered.magnified(factor)
     with limit_threads(options.threads):
@@ -116,7 +136,17 @@ def segment(
             lesion=lesion,
             progress=announce,
         )
+    return Fitted(scans, brain, maps, head, to_atlas, lesion)
 
+
+def conclude(
+    inputs: Inputs, registered: Registration, options: Options, fitted: Fitted, announce: Progress
+) -> Segmentation:
+    """The second half of `segment`: regions, volumes, standard space and checks."""
+    _, atlas, factor = inputs.life_size()
+    scans, brain, maps, to_atlas = fitted.scans, fitted.brain, fitted.maps, fitted.to_atlas
+    placed, head, lesion = registered.magnified(factor), fitted.head, fitted.lesion
+    with limit_threads(options.threads):
         regions = None
         if atlas and to_atlas:
             announce("Labelling regions")
@@ -132,7 +162,7 @@ def segment(
             labels=maps.labels,
             mask=maps.labels > 0,
             head=head,
-            mask_given=mask is not None,
+            mask_given=inputs.mask is not None,
             fields=maps.fields,
             contrasts=name_contrasts(scans, placed.alignments, brain.mask, maps, atlas, to_atlas),
             measurements=measure_volumes(maps, lesion, inputs.scans[0].grid),
