@@ -13,6 +13,7 @@ import nibabel as nib
 import numpy as np
 import population
 import sources
+from lesion_prior import lesion_prior
 
 from mrseg.core.threads import limit_threads, parallel_map
 from mrseg.core.volume import Volume, bounding_box
@@ -21,6 +22,7 @@ from mrseg.io.nifti import load_volume
 HERE = Path(__file__).parent
 TEMPLATE = "mni_icbm152_t1_tal_nlin_asym_09c_brain.nii.gz"
 CEREBRA = "cerebra/mni_icbm152_CerebrA_tal_nlin_sym_09c.mnc"
+_LESION_STEP = 1 / 2048
 
 # Each intensity class: its structures, and what they share. A tissue's main class comes first.
 # The pallidum looks like WM, and a warp that expected it darker would crush it.
@@ -86,6 +88,7 @@ def write(priors: dict[str, np.ndarray], folder: Path) -> None:
         "templates": {name: f"../icbm152/{name}.nii.gz" for name in ("T1w", "T2w")},
         "grid": "Air.nii.gz",
         "codes": "FreeSurfer",
+        "lesions": "Lesions.nii.gz",
         "parcellations": {"DKT": {"labels": "DKT.nii.gz", "names": "DKT.tsv"}},
     }
     head = "".join(
@@ -112,6 +115,12 @@ def finish(priors: dict[str, np.ndarray], source_folder: Path, folder: Path) -> 
     save_integers(cerebra.parcels(labels, priors), folder / "DKT.nii.gz")
     rows = "".join(f"{code}\t{name}\n" for code, name in names.items())
     (folder / "DKT.tsv").write_text("index\tname\n" + rows)
+    masks = [
+        load_volume(file) for file in checked_files(source_folder) if "ms-lesions" in file.parts
+    ]
+    lesions = lesion_prior(masks, load_volume(source_folder / "t1prep/cat_wmh.nii.gz"), priors)
+    steps = Volume(np.rint(lesions / _LESION_STEP).astype(np.uint16), population.GRID.affine)
+    save_integers(steps.crop(bounding_box(steps.data > 0)), folder / "Lesions.nii.gz", _LESION_STEP)
     write(cerebra.with_second_opinion(priors, labels), folder)
 
 

@@ -64,7 +64,7 @@ def parcels(labels: Volume, priors: dict[str, np.ndarray]) -> Volume:
         filled = Volume(labels.data[*nearest], labels.affine)
         top = (np.array(labels.grid.shape) - 1) @ labels.affine[:3, :3].T + labels.affine[:3, 3]
         points = GRID.points().reshape(3, -1).clip(labels.affine[:3, 3:], top[:, None])
-        sides.append(labels_at(filled, points).reshape(GRID.shape))
+        sides.append(labels_at(filled, points, np.eye(4)).reshape(GRID.shape))
     left, right = (priors[f"{side}Cortex"] + priors[f"{side}WM"] for side in ("Left", "Right"))
     lean = smooth(left - right, 1.0) - 1e-6 * GRID.points()[0]
     whole = Volume(np.where(lean > 0, *sides), GRID.affine)

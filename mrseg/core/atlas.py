@@ -6,7 +6,7 @@ one tissue, or to none if it lies outside the brain. Only the classes cost a who
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -98,6 +98,8 @@ class Atlas:
         They sum to 1 inside the skull and to 0 outside.
     classes : tuple of IntensityClass
         A tissue's classes add up to its prior. The first of them is its main class.
+    lesions : Volume or None
+        The chance that WM is lesion, in a person with 15 ml of it; on a box of `grid`.
     bundled : bool
         Whether this is mrseg's own atlas, so that the scan is of a human.
     freesurfer : bool
@@ -114,6 +116,7 @@ class Atlas:
     parcellations: dict[str, Parcellation] = field(default_factory=dict)
     bundled: bool = False
     freesurfer: bool = False
+    lesions: Volume | None = None
 
     @property
     def tissue_names(self) -> tuple[str, ...]:
@@ -156,6 +159,13 @@ class Atlas:
             solid = self.priors[solid_indices(self.tissues)].sum(axis=0)
             around = smooth(solid, _ENCLOSED_MM / self.magnification / self.grid.spacing)
             return self.priors[fluid] * (around > 0.6) * smooth(self.priors[fluid], 1.0) ** 2
+        return self._total(rows)
+
+    def prior_of_codes(self, codes: Collection[int]) -> np.ndarray:
+        """(x, y, z): the prior of the structures with these codes."""
+        return self._total(each for each in self.structures if each.code in codes)
+
+    def _total(self, rows: Iterable[Structure]) -> np.ndarray:
         total = np.zeros(self.grid.shape, np.float32)
         for row in rows:
             total[self.grid.box_of(row.prior.grid)] += row.prior.data
@@ -192,6 +202,7 @@ class Atlas:
             grid=magnified(self.grid, factor),
             templates={name: magnified(each, factor) for name, each in self.templates.items()},
             structures=tuple(replace(s, prior=magnified(s.prior, factor)) for s in self.structures),
+            lesions=self.lesions and magnified(self.lesions, factor),
             parcellations={
                 name: replace(each, labels=magnified(each.labels, factor))
                 for name, each in self.parcellations.items()

@@ -111,6 +111,7 @@ class TissueMaps:
     fit: StartingFit  # to start another fit from
     outliers: np.ndarray | None  # float32 in [0, 1], with Student-t components
     wmh: np.ndarray | None = None  # float32: the part of a voxel that is WM lesion, within WM's
+    wmh_scans: tuple[int, ...] = ()  # the scans that it was found in
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,6 +166,7 @@ class Segmentation:
     mask_given: bool = False  # the mask is the user's
     outliers: np.ndarray | None = None  # float32 in [0, 1], with Student-t components
     wmh: np.ndarray | None = None  # as in `TissueMaps`; None if the atlas has no lesion prior
+    wmh_scans: tuple[int, ...] = ()
     regions: RegionMap | None = None  # None if the atlas has no codes and no parcellation
     standard: StandardMaps | None = None
     quality: dict[str, float] = field(default_factory=dict)

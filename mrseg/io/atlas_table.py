@@ -15,7 +15,7 @@ from mrseg.core.results import LESION_LABEL
 from mrseg.errors import InputError
 
 MANIFEST = "atlas.json"
-_KEYS = ("space", "templates", "grid", "classes", "regions", "parcellations", "codes")
+_KEYS = ("space", "templates", "grid", "classes", "regions", "parcellations", "codes", "lesions")
 _NAME = re.compile("[A-Za-z0-9]+")  # names become parts of BIDS file names
 _RESERVED = {"total", "lesion"}  # rows of the table of volumes
 _MOST_ENTRIES = 200  # tissue labels are bytes
@@ -90,6 +90,7 @@ class Table:
     parcellations: tuple[tuple[str, Path, Path], ...]  # name, label map, table of names
     grid: Path | None  # an image on the priors' grid, where that is not the first template's
     freesurfer: bool  # the codes mean what FreeSurfer's do
+    lesions: Path | None
 
     @property
     def rows(self) -> list[Row]:
@@ -102,7 +103,8 @@ class Table:
         files |= {f"{row.group}/{row.name}": row.file for row in self.rows}
         for name, labels, names in self.parcellations:
             files |= {f"parcellations/{name}": labels, f"parcellations/{name}/names": names}
-        return files | ({"grid": self.grid} if self.grid else {})
+        optional = {"grid": self.grid, "lesions": self.lesions}
+        return files | {role: path for role, path in optional.items() if path}
 
 
 class _Fault(Exception):
@@ -142,6 +144,8 @@ def _table(path: Path, manifest: Any) -> Table:
     codes = Counter(code for code, _ in coded)
     if repeated := [code for code, count in codes.items() if count > 1]:
         raise _Fault(f"two classes have the code {min(repeated)}; change one")
+    if "lesions" in manifest and not set(TISSUES) <= {each.tissue for each in classes}:
+        raise _Fault("'lesions' needs the tissues GM, WM and CSF; add them, or leave it out")
     return Table(
         path,
         space,
@@ -154,6 +158,7 @@ def _table(path: Path, manifest: Any) -> Table:
         ),
         _file(path.parent, "grid", manifest["grid"]) if "grid" in manifest else None,
         "codes" in manifest,
+        _file(path.parent, "lesions", manifest["lesions"]) if "lesions" in manifest else None,
     )
 
 

@@ -82,20 +82,25 @@ def _load(table: Table, stamps: tuple[int, ...], bundled: bool) -> Atlas:
         {name: _load_parcellation(*files) for name, *files in table.parcellations},
         bundled,
         table.freesurfer,
+        _load_prior(table.lesions, grid, bool(table.grid))[0] if table.lesions else None,
     )
+
+
+def _load_prior(path: Path, grid: Grid, cropped: bool) -> tuple[Volume, Box]:
+    volume = _load_oriented(path)
+    box = _box_in(grid, path, volume, cropped)
+    if volume.data.min() < -0.01 or not 0 < volume.data.max() <= 1.01:
+        raise InputError(f"{path}: does not hold probabilities; scale it to lie between 0 and 1")
+    volume.data.clip(0, 1, out=volume.data)
+    return volume, box
 
 
 def _load_class(entry: ClassEntry, grid: Grid, cropped: bool) -> tuple[np.ndarray, list[Structure]]:
     """The sum of a class's priors. Each row keeps only its own bounding box."""
     total, structures = np.zeros(grid.shape, np.float32), []
     for row in entry.rows:
-        volume = _load_oriented(row.file)
-        prior, box = volume.data, _box_in(grid, row.file, volume, cropped)
-        if prior.min() < -0.01 or not 0 < prior.max() <= 1.01:
-            raise InputError(
-                f"{row.file}: does not hold probabilities; scale it to lie between 0 and 1"
-            )
-        total[box] += prior.clip(0, 1, out=prior)
+        volume, box = _load_prior(row.file, grid, cropped)
+        total[box] += (prior := volume.data)
         own = Volume(total, grid.affine).crop(box).crop(present := bounding_box(prior > 0))
         if len(entry.rows) > 1:  # else the class's own array serves
             own = Volume(prior[present].copy(order="K"), own.affine)

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mrseg import masking, registration
+from mrseg import lesions, masking, registration
+from mrseg.core.atlas import Atlas
+from mrseg.core.placement import Placement
 from mrseg.core.results import Anomaly, Brain, HeadFit, Registration, Segmentation, TissueMaps
 from mrseg.core.threads import limit_threads
 from mrseg.core.transform import Transform
@@ -40,6 +42,9 @@ class Fitted:
     head: HeadFit | None
     to_atlas: Transform | None
     lesion: np.ndarray | None  # the user's mask, on the first scan's grid
+    # From `find_lesions`, for these maps and this transform. Without them `conclude` calls it.
+    contrasts: tuple[str, ...] = ()
+    placement: Placement | None = None
 
 
 def run(inputs: Inputs, options: Options, progress: Progress | None = None) -> Segmentation:
@@ -127,16 +132,37 @@ def fit_head(
             del view
         brain = masking.find_brain(scans[0], atlas, warp, mask, lesion)
         del warp  # it holds a copy of the scan
-        maps = fit_tissues(
-            scans,
-            placed.alignments,
-            brain,
-            options,
-            priors=priors,
-            lesion=lesion,
-            progress=announce,
-        )
-    return Fitted(scans, brain, maps, head, to_atlas, lesion)
+
+        def tissues(brain: Brain, priors: PlacedAtlas | None) -> Fitted:
+            given = scans, placed.alignments, brain, options
+            maps = fit_tissues(*given, priors=priors, lesion=lesion, progress=announce)
+            fitted = Fitted(scans, brain, maps, head, priors and priors.to_atlas, lesion)
+            return find_lesions(fitted, placed.alignments, atlas)
+
+        fitted = tissues(brain, priors)
+        if priors is None or not lesions.needs_refit(fitted.maps, scans[0].grid):
+            return fitted
+        announce("Fitting again without the lesions")
+        healed, brain = lesions.healed(scans[0], fitted.maps), lesions.silenced(brain, fitted.maps)
+        del fitted
+        if priors.to_atlas is not placed.to_atlas:
+            view = View.of(without_background(healed), placed.stripped, lesion)
+            priors = replace(
+                priors, to_atlas=fit_warp(view, priors.atlas, priors.to_atlas).to_atlas
+            )
+            del view
+        del healed
+        return tissues(brain, priors)
+
+
+def find_lesions(fitted: Fitted, alignments: Sequence[Transform], atlas: Atlas | None) -> Fitted:
+    """Name the contrasts, place the voxels in the atlas, and move WM lesions to WM, in place."""
+    scans, maps, to_atlas, placement = fitted.scans, fitted.maps, fitted.to_atlas, None
+    contrasts = name_contrasts(scans, alignments, fitted.brain.mask, maps, atlas, to_atlas)
+    if atlas and to_atlas:
+        placement = Placement.of(maps.labels > 0, scans[0].grid, atlas, to_atlas)
+        maps = lesions.with_lesions(maps, scans, alignments, contrasts, placement)
+    return replace(fitted, maps=maps, contrasts=contrasts, placement=placement)
 
 
 def conclude(
@@ -144,13 +170,13 @@ def conclude(
 ) -> Segmentation:
     """The second half of `segment`: regions, volumes, standard space and checks."""
     _, atlas, factor = inputs.life_size()
-    scans, brain, maps, to_atlas = fitted.scans, fitted.brain, fitted.maps, fitted.to_atlas
     placed, head, lesion = registered.magnified(factor), fitted.head, fitted.lesion
     with limit_threads(options.threads):
-        regions = None
-        if atlas and to_atlas:
+        fitted = fitted if fitted.contrasts else find_lesions(fitted, placed.alignments, atlas)
+        maps, to_atlas, regions = fitted.maps, fitted.to_atlas, None
+        if fitted.placement:
             announce("Labelling regions")
-            regions = RegionLabeller(scans[0], maps, atlas, to_atlas).regions()
+            regions = RegionLabeller(fitted.scans[0], maps, fitted.placement).regions()
 
         announce("Checking")
         result = Segmentation(
@@ -164,13 +190,14 @@ def conclude(
             head=head,
             mask_given=inputs.mask is not None,
             fields=maps.fields,
-            contrasts=name_contrasts(scans, placed.alignments, brain.mask, maps, atlas, to_atlas),
+            contrasts=fitted.contrasts,
             measurements=measure_volumes(maps, lesion, inputs.scans[0].grid),
             model=maps.model,
             registration=registered,
             to_atlas=to_atlas and to_atlas.magnified(1 / factor),
             outliers=maps.outliers,
             wmh=maps.wmh,
+            wmh_scans=maps.wmh_scans,
             regions=regions,
         )
         if options.standard_space and result.atlas and result.to_atlas:

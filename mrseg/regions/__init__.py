@@ -8,10 +8,10 @@ import numpy as np
 
 from mrseg.core import freesurfer
 from mrseg.core.atlas import TISSUES, Atlas, Parcellation, fluid_index
-from mrseg.core.resample import sample, shrink, smooth
+from mrseg.core.placement import Placement
+from mrseg.core.resample import smooth
 from mrseg.core.results import RegionMap, TissueMaps
-from mrseg.core.transform import Transform
-from mrseg.core.volume import Scan, Volume, apply_affine, bounding_box
+from mrseg.core.volume import Scan
 from mrseg.regions import tuning
 from mrseg.regions.coverage import cut_parcels, cut_structures, unseen_part
 from mrseg.regions.nuclei import find_nuclei, whole_structures
@@ -22,25 +22,11 @@ F32 = np.float32
 
 
 class RegionLabeller:
-    """One scan's brain voxels, and where each lies in the atlas.
+    """Labels one scan, of about an adult human's size. `placed` holds its labelled voxels."""
 
-    All are of about an adult human's size. `to_atlas` is from the scan's world.
-    """
-
-    def __init__(self, scan: Scan, maps: TissueMaps, atlas: Atlas, to_atlas: Transform) -> None:
-        self.scan, self.maps, self.atlas = scan, maps, atlas
-        # Scans are stored with x varying fastest, so the axes here run z, y, x.
-        self.box = bounding_box(maps.labels.T > 0)
-        self.grid = scan.grid.transposed().crop(self.box)
-        self.mask = np.ascontiguousarray(self._cropped(maps.labels) > 0)
-        self.indices = np.array(np.nonzero(self.mask), np.int32)
-        self.points = apply_affine(
-            (to_atlas.affine @ self.grid.affine).astype(F32), self.indices.astype(F32)
-        )
-        if (shifts := to_atlas.displacement) is not None:
-            shifts = shrink(shifts, tuning.WARP_BLUR_MM, tuning.WARP_BLUR_MM)
-            self.points += sample(shifts, self.grid, self.indices, fill=None)
-        self.unseen = unseen_part(Volume(maps.labels > 0, scan.affine), atlas, to_atlas)
+    def __init__(self, scan: Scan, maps: TissueMaps, placed: Placement) -> None:
+        self.scan, self.maps, self.placed, self.atlas = scan, maps, placed, placed.atlas
+        self.unseen = unseen_part(placed)
 
     def regions(self) -> RegionMap | None:
         """The atlas's coded structures, with its cortex divided by its first parcellation.
@@ -54,14 +40,18 @@ class RegionLabeller:
         inside = [each for each in atlas.structures if atlas.tissue_of(each)]
         if not (parcellation or any(each.code for each in inside)):
             return None
-        places = apply_affine(np.linalg.inv(atlas.grid.affine).astype(F32), self.points)
-        places = np.ascontiguousarray(places)
-        fractions = np.stack([self._listed(each) for each in maps.fractions.values()])
+        places = self.placed.places
+        fractions = np.stack([self.placed.gather(each) for each in maps.fractions.values()])
         tissue_of = np.full(256, 255, np.uint8)
         tissue_of[np.array([tissue.code for tissue in maps.tissues])] = np.arange(len(maps.tissues))
-        tissues = tissue_of[self._listed(maps.labels)]
+        tissues = tissue_of[self.placed.gather(maps.labels)]
         voxels: dict[int, float] = defaultdict(float)
         labels = np.zeros(len(tissues), np.uint16)
+        lesion = None
+        if maps.wmh is not None and atlas.freesurfer:
+            lesion = self.placed.gather(maps.wmh)
+            fractions[atlas.tissue_names.index("WM")] -= lesion
+            voxels[freesurfer.WM_LESION] = float(lesion.sum(dtype=float))
         if whole := whole_structures(atlas):
             self._take_nuclei(places, fractions, tissues, labels, voxels)
 
@@ -86,22 +76,24 @@ class RegionLabeller:
             voxels |= totals
             cut |= cut_parcels(atlas, parcellation, self.unseen)
         np.copyto(labels, found, where=labels == 0)
+        if lesion is not None:
+            labels[lesion > 0.5] = freesurfer.WM_LESION
         voxels.pop(0, None)
         if atlas.freesurfer and cut == {
             freesurfer.OUTER_CSF
         }:  # stripping takes it, and cuts nothing
             cut = set()
-        return RegionMap(self._image(labels), dict(voxels), frozenset(cut & voxels.keys()))
+        return RegionMap(self.placed.scatter(labels), dict(voxels), frozenset(cut & voxels.keys()))
 
     def parcels(self, parcellation: Parcellation) -> RegionMap:
         """All the GM, divided by a label map of the atlas's space. The atlas must have GM."""
-        parcels, voxels = self._parcels(parcellation, self._listed(self.maps.fractions["GM"]))
+        parcels, voxels = self._parcels(parcellation, self.placed.gather(self.maps.fractions["GM"]))
         parcels[
-            self._listed(self.maps.labels)
+            self.placed.gather(self.maps.labels)
             != self.maps.tissues[self.atlas.tissue_names.index("GM")].code
         ] = 0
         cut = cut_parcels(self.atlas, parcellation, self.unseen)
-        return RegionMap(self._image(parcels), voxels, frozenset(cut))
+        return RegionMap(self.placed.scatter(parcels), voxels, frozenset(cut))
 
     def _take_nuclei(
         self,
@@ -112,8 +104,8 @@ class RegionLabeller:
         voxels: dict[int, float],
     ) -> None:
         """Label and measure them, and take their part out of `fractions`."""
-        image = self._cropped(self.scan.data) / self._cropped(self.maps.fields[0])
-        values = smooth(image, tuning.IMAGE_BLUR_MM / self.grid.spacing)[self.mask]
+        image = self.placed.crop(self.scan.data) / self.placed.crop(self.maps.fields[0])
+        values = smooth(image, tuning.IMAGE_BLUR_MM / self.placed.grid.spacing)[self.placed.mask]
         order = [self.atlas.tissue_names.index(name) for name in TISSUES]
         found = find_nuclei(self.atlas, places, values, self.maps.model.class_means[order, 0])
         own, fluid = fractions[:, found.points], fluid_index(self.atlas.tissues)
@@ -136,17 +128,7 @@ class RegionLabeller:
     ) -> tuple[np.ndarray, dict[int, float]]:
         """Each point's parcel where it has some `grey`, and each parcel's sum of that."""
         some, parcels = grey > 0, np.zeros(len(grey), np.uint16)
-        parcels[some] = labels_at(parcellation.labels, self.points[:, some])
+        to_world = self.atlas.grid.affine
+        parcels[some] = labels_at(parcellation.labels, self.placed.places[:, some], to_world)
         sums = np.bincount(parcels, grey, max(parcellation.names) + 1)
         return parcels, {code: float(sums[code]) for code in parcellation.names}
-
-    def _cropped(self, image: np.ndarray) -> np.ndarray:
-        return image.T[self.box]
-
-    def _listed(self, image: np.ndarray) -> np.ndarray:
-        return self._cropped(image)[self.mask]
-
-    def _image(self, values: np.ndarray) -> np.ndarray:
-        image = np.zeros(self.scan.grid.shape, values.dtype, order="F")
-        self._cropped(image)[self.mask] = values
-        return image

@@ -6,21 +6,24 @@ import numpy as np
 
 from mrseg.core.atlas import Atlas, Parcellation
 from mrseg.core.morphology import dilated, filled
-from mrseg.core.resample import resample, shrink
-from mrseg.core.transform import Transform
-from mrseg.core.volume import Volume, apply_affine
+from mrseg.core.placement import Placement
+from mrseg.core.resample import regridded, resample, shrink
+from mrseg.core.volume import Volume
 from mrseg.regions import tuning
 from mrseg.regions.parcels import labels_at
 
 _EVERY_SECOND = (slice(None, None, 2),) * 3
 
 
-def unseen_part(mask: Volume, atlas: Atlas, to_atlas: Transform) -> Volume:
-    """On a coarse grid of the atlas: what lies outside the image, or well beyond its `mask`."""
-    coarse = shrink(mask, tuning.CUT_MM)
-    seen = Volume(filled(dilated(coarse.data > 0.2, 1)), coarse.affine)
-    grid = atlas.grid.crop(_EVERY_SECOND)
-    return Volume(1 - to_atlas.inverse().resample(seen, grid), grid.affine)
+def unseen_part(placed: Placement) -> Volume:
+    """On a coarse grid of the atlas: what lies outside the image, or well beyond the mask."""
+    coarse = shrink(Volume(placed.mask, placed.grid.affine), tuning.CUT_MM)
+    margin = np.eye(4)
+    margin[:3, 3] = -2
+    near = Volume(filled(dilated(np.pad(coarse.data > 0.2, 2), 1)), coarse.affine @ margin)
+    image = Volume(np.ones((1, 1, 1)), regridded(placed.whole, (1, 1, 1)).affine)
+    grid, to_scan = placed.atlas.grid.crop(_EVERY_SECOND), placed.to_atlas.inverse()
+    return Volume(1 - to_scan.resample(near, grid) * to_scan.resample(image, grid), grid.affine)
 
 
 def cut_structures(atlas: Atlas, unseen: Volume) -> set[int]:
@@ -38,7 +41,7 @@ def cut_parcels(atlas: Atlas, parcellation: Parcellation, unseen: Volume) -> set
     """The codes of those whose GM is partly unseen."""
     grey = atlas.prior_of("GM")[_EVERY_SECOND]
     present = grey > 0.2
-    codes = labels_at(parcellation.labels, apply_affine(unseen.affine, np.argwhere(present).T))
+    codes = labels_at(parcellation.labels, np.argwhere(present).T, unseen.affine)
     whole = np.bincount(codes, grey[present])
     part = np.bincount(codes, (grey * unseen.data)[present])
     return set(np.flatnonzero(part > tuning.CUT_PART * whole).tolist()) - {0}

@@ -11,12 +11,12 @@ from mrseg.core.volume import Volume, apply_affine
 F32 = np.float32
 
 
-def labels_at(labels: Volume, points: np.ndarray) -> np.ndarray:
-    """The label with most weight among the eight voxels around each of the (3, point) mm.
+def labels_at(labels: Volume, points: np.ndarray, to_world: np.ndarray) -> np.ndarray:
+    """The label with most weight among the eight voxels around each of the (3, point) places.
 
-    0 wins only where there is no other, and beyond the map.
+    The (4, 4) `to_world` takes those to the map's world. 0 wins only where there is no other, and beyond the map.
     """
-    places = apply_affine(np.linalg.inv(labels.affine).astype(F32), points)
+    places = apply_affine(np.linalg.solve(labels.affine, to_world).astype(F32), points)
     places, data = np.ascontiguousarray(places, F32), np.ascontiguousarray(labels.data, np.uint16)
     found = np.zeros(places.shape[1], np.uint16)
     parallel_map(lambda span: _vote(data, places, *span, found), spans(len(found), 1 << 16))

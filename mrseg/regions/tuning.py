@@ -2,10 +2,7 @@
 
 from mrseg.core import freesurfer
 
-# The warp follows every visible edge, and so bends the borders that no scan shows.
-WARP_BLUR_MM = 2.5
 FAR_MM, FAR_WEIGHT = 6.0, 0.01  # where the warp has missed, a structure is the nearest of its kind
-INWARD_MM, GYRUS_MM = 2.0, 2.0  # a parcel is read this far towards the WM, as smoothed this much
 
 # Nuclei. Spreads are parts of the gap between GM's and WM's intensities.
 PRIOR_BLUR_MM, IMAGE_BLUR_MM = 0.6, 0.5

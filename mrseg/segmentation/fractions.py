@@ -48,6 +48,16 @@ def finish(
     return labels, np.sum(parallel_map(run, spans(len(voxels), 1 << 18)), axis=0)
 
 
+def round_fractions(fractions: np.ndarray, tissues: Sequence[Tissue]) -> np.ndarray:
+    """Round (tissue, point) fractions in place as `finish` does. Returns the points' labels."""
+    labels, count = np.zeros(fractions.shape[1], np.uint8), fractions.shape[1]
+    codes = np.array([tissue.code for tissue in tissues], np.uint8)
+    _round_and_label(
+        fractions, np.arange(count, dtype=np.uint32), codes, labels, np.zeros(len(codes))
+    )
+    return labels
+
+
 @kernel
 def _round_and_label(
     fractions: np.ndarray,

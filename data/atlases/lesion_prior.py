@@ -1,0 +1,31 @@
+"""Where white-matter lesions lie: those of multiple sclerosis, and those of age."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from population import GRID
+
+from mrseg.core.resample import resample, smooth
+from mrseg.core.volume import Volume
+from mrseg.lesions.tuning import LEAST_PRIOR
+
+_BLUR_MM = 2.25
+_AGE_WEIGHT = 0.03  # that map runs from 0 to 1, and is no probability
+_SEPTUM_MM = 6  # it has a lateral ventricle this near on both sides
+
+
+def lesion_prior(masks: Sequence[Volume], age: Volume, priors: dict[str, np.ndarray]) -> np.ndarray:
+    """On the atlas's grid. The septum, which is bright in any FLAIR, gets none."""
+    shares = np.mean([resample(Volume(smooth(m.data, 0.6), m.affine), GRID) for m in masks], axis=0)
+    prior = smooth(shares, _BLUR_MM / GRID.spacing) + _AGE_WEIGHT * resample(age, GRID)
+    prior = (prior + prior[::-1]) / 2 + LEAST_PRIOR
+    steps = range(round(_SEPTUM_MM / GRID.spacing[0]) + 1)
+    left, right = (
+        np.max([np.roll(priors[f"{side}LateralVentricle"], way * step, 0) for step in steps], 0)
+        for side, way in (("Left", 1), ("Right", -1))
+    )
+    septum = np.clip(3 * smooth(np.minimum(left, right), 0.7), 0, 1)
+    white = sum(prior for name, prior in priors.items() if name.endswith(("WM", "DC", "Brainstem")))
+    return prior * (1 - septum) * (smooth(white, _BLUR_MM / GRID.spacing) > 0.01)

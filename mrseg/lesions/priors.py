@@ -1,0 +1,86 @@
+"""What the atlas and the fluid around it say of a voxel that may be lesion."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from mrseg.core import freesurfer
+from mrseg.core.atlas import Atlas
+from mrseg.core.placement import Placement
+from mrseg.core.resample import shrink, smooth, stretch
+from mrseg.core.threads import parallel_map
+from mrseg.core.volume import Volume, bounding_box
+from mrseg.lesions import tuning
+
+F32 = np.float32
+
+
+@dataclass(frozen=True, eq=False)
+class Priors:
+    """All are (point,) float32, and not normalised."""
+
+    white: np.ndarray  # WM that can have a lesion
+    grey: np.ndarray  # GM, and what else looks like it
+    lesion: np.ndarray  # at the usual load
+    wall: np.ndarray  # WM mixed with the ventricles' fluid
+    ventricle: np.ndarray
+
+    def at(self, points: np.ndarray) -> Priors:
+        return Priors(*(prior[points] for prior in vars(self).values()))
+
+
+def priors_of(placed: Placement, fluid: np.ndarray) -> Priors:
+    """`fluid` is the scan's CSF fraction on the placement's grid."""
+    white, grey, lesion, ventricle = placed.read(_maps(placed.atlas))
+    pure = np.clip(2 * fluid - 1, 0, 1)
+    inner = np.zeros(pure.shape, F32)
+    inner[placed.mask] = ventricle
+    inner *= pure
+    outer = pure - inner + ~placed.mask
+    widths = [
+        tuning.SULCUS_MM / placed.grid.spacing,
+        (tuning.WALL_MM / placed.grid.spacing).clip(0.6),
+    ]
+    sulcus, wall = parallel_map(
+        lambda each: smooth(*each)[placed.mask], zip((outer, inner), widths, strict=True)
+    )
+    return Priors(white, grey + sulcus, lesion, wall, ventricle)
+
+
+@lru_cache(maxsize=1)
+def _maps(atlas: Atlas) -> Volume:
+    """The priors of `white`, `grey` and `lesion`; and the ventricles' part of the fluid nearby."""
+    assert atlas.lesions and atlas.ventricles is not None
+    box = bounding_box(atlas.intracranial.data > 0)
+    grid = atlas.grid.crop(box)
+
+    def blurred(prior: np.ndarray, mm: float) -> np.ndarray:
+        return stretch(shrink(Volume(prior, grid.affine), mm, mm).data, grid.shape)
+
+    def coded(*codes: int) -> np.ndarray:
+        return atlas.prior_of_codes(codes if atlas.freesurfer else ())[box]
+
+    pallidum, plexus = coded(*freesurfer.PALLIDUM), coded(*freesurfer.CHOROID_PLEXUS)
+    stem = coded(freesurfer.BRAINSTEM, *freesurfer.VENTRAL_DC)
+    inner = np.maximum(atlas.ventricles[box], coded(*freesurfer.VENTRICLES) + plexus)
+    white, grey = atlas.prior_of("WM")[box] - pallidum, atlas.prior_of("GM")[box] + pallidum
+    lesion = np.zeros(atlas.grid.shape, F32)
+    lesion[atlas.grid.box_of(atlas.lesions.grid)] = atlas.lesions.data
+    lesion = lesion[box]
+
+    white += tuning.WM_BLURRED * blurred(white, tuning.WM_BLUR_MM)
+    grey += tuning.GM_BLURRED * blurred(grey, tuning.GM_BLUR_MM) + tuning.GM_FLOOR
+    grey += tuning.PLEXUS_AS_GM * plexus + tuning.STEM_AS_GM * stem
+    ventricle, fluid = (
+        blurred(each, tuning.WM_BLUR_MM) for each in (inner, atlas.prior_of("CSF")[box])
+    )
+    maps = [
+        white * np.minimum(lesion / tuning.LEAST_PRIOR, 1),
+        grey,
+        white * lesion,
+        np.minimum(ventricle / (fluid + 1e-4), 1),
+    ]
+    return Volume(np.stack(maps), grid.affine)

@@ -1,0 +1,37 @@
+"""The lesion stage's tuned numbers. Lengths are for an adult human's head.
+
+Wetness is an intensity on a scale of WM at 0, GM at 1 and CSF at 2. Brightness is an intensity
+over that of the normal WM nearby.
+"""
+
+IMAGE_BLUR_MM = 0.5
+LEVEL_MM = 12.0  # normal WM's brightness varies from tract to tract, over about this distance
+SURE_WM, SURE_GM = 0.9, 0.6  # priors above which each tissue's look is measured
+LEAST_WET_SPREAD, LEAST_BRIGHT_SPREAD = 0.08, 0.02
+FEWEST_POINTS = 50
+
+# Priors
+LEAST_PRIOR = 0.002  # of the atlas's lesion prior, wherever a lesion is possible at all
+LEAST_WM = 0.01  # with a lower prior of WM, nothing is a lesion
+WM_BLUR_MM, WM_BLURRED = 2.25, 0.2  # the warp is no surer of the WM's edge
+GM_BLUR_MM, GM_BLURRED, GM_FLOOR = 3.0, 0.3, 0.002
+STEM_AS_GM, PLEXUS_AS_GM = 0.3, 2.0  # the brainstem's nuclei and the plexus may look like GM
+SULCUS_MM = 2.0  # within about this of the outer fluid lies cortex, whatever the atlas says
+WALL_MM = 0.9  # and within this of a ventricle, WM mixed with its fluid
+
+# The load scales the atlas's prior, which holds for a person with the usual volume of lesion.
+USUAL_ML, FIRST_LOAD, LEAST_LOAD = 15.0, 0.075, 0.0225
+NEARBY_MM, NEARBY_WEIGHT = 3.0, 1.8  # lesion is likelier beside lesion
+ROUNDS = 3
+
+# Likelihoods
+LESION_WETNESS = 0.5  # a lesion that only one scan shows is at least this wet
+PALE_LESION = 0.5  # the density of a bright lesion that is less wet
+BRIGHT_SPREADS = 2.5  # a lesion is this many of WM's SD brighter than WM
+BRIGHT_DENSITY = 0.3
+WALL_SPREAD = 0.75  # of WM's: it mixes with fluid, which can only darken it
+FAINT_LESION = 0.3  # the odds that wet WM is not bright. It counts as WM, and not as lesion
+
+# A posterior counts in full above the second, and not at all below the first.
+SURE_FROM = (0.3, 0.7)
+REFIT_ML = 5.0  # less lesion than this hardly moves the warp or the bias field
