@@ -10,7 +10,7 @@ import numpy as np
 from mrseg.core.atlas import TISSUES
 from mrseg.core.placement import Placement
 from mrseg.core.resample import smooth
-from mrseg.core.results import Brain, TissueMaps
+from mrseg.core.results import LESION_LABEL, Brain, TissueMaps
 from mrseg.core.transform import Transform
 from mrseg.core.volume import Grid, Scan, Volume
 from mrseg.lesions import looks, model, tuning
@@ -66,17 +66,15 @@ def with_lesions(
         wet = looks.wetness(own, means[:, wet_scan], white)
         wet.values[own == 0] = 0
     if bright_scan is not None:
-        grey = (priors.grey > tuning.SURE_GM) & (placed.gather(maps.fractions["GM"]) > 0.8)
-        grey = np.flatnonzero(grey & (wet.values < 1.1) if wet else grey)
+        is_grey = (priors.grey > tuning.SURE_GM) & (placed.gather(maps.fractions["GM"]) > 0.8)
+        grey = np.flatnonzero(is_grey & (wet.values < 1.1) if wet else is_grey)
         bright = looks.brightness(values(bright_scan), means[2, bright_scan], white, grey, placed)
     odd = np.zeros(len(labels), bool)
     if wet:
         odd |= wet.values > 0.25
     if bright:
         odd |= bright.values > 1 + bright.spread
-    points = np.flatnonzero(
-        odd & (priors.white > tuning.LEAST_WM) & np.isin(labels, list(codes.values()))
-    )
+    points = np.flatnonzero(odd & (priors.white > tuning.LEAST_WM) & (labels != LESION_LABEL))
 
     priors, wet, bright = priors.at(points), wet and wet.at(points), bright and bright.at(points)
     evidence = model.weigh(priors, wet, bright)

@@ -59,7 +59,7 @@ def weigh(priors: Priors, wet: Wetness | None, bright: Brightness | None) -> Evi
     white, grey, wall = priors.white + F32(0.02), priors.grey, priors.wall
     wetness = lesion = pale = np.zeros_like(white)
     if wet:
-        wetness, spread = np.maximum(wet.values, 0), F32(wet.spread)
+        wetness, spread = np.maximum(wet.values, 0), wet.spread
         white *= np.exp(-0.5 * np.minimum(wetness / spread, 12) ** 2) / (
             2.5 * spread
         ) + 0.3 * np.exp(-6 * wetness)
@@ -70,7 +70,7 @@ def weigh(priors: Priors, wet: Wetness | None, bright: Brightness | None) -> Evi
         pale = F32(tuning.PALE_LESION) * (wetness < 1)
     faint = np.zeros_like(white)
     if bright:
-        values, spread = bright.values, F32(bright.spread)
+        values, spread = bright.values, bright.spread
         # Where fluid is bright, so is whatever holds some, or lies beside it in a blurred scan.
         fluid = np.maximum(wetness - 1, 0) + np.minimum(priors.wall, 1)
         glow = F32(max(bright.fluid - 1, 0))

@@ -136,7 +136,7 @@ def fit_head(
         def tissues(brain: Brain, priors: PlacedAtlas | None) -> Fitted:
             given = scans, placed.alignments, brain, options
             maps = fit_tissues(*given, priors=priors, lesion=lesion, progress=announce)
-            fitted = Fitted(scans, brain, maps, head, priors and priors.to_atlas, lesion)
+            fitted = Fitted(scans, brain, maps, head, priors.to_atlas if priors else None, lesion)
             return find_lesions(fitted, placed.alignments, atlas)
 
         fitted = tissues(brain, priors)

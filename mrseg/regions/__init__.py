@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from mrseg.core import freesurfer
-from mrseg.core.atlas import TISSUES, Atlas, Parcellation, fluid_index
+from mrseg.core.atlas import TISSUES, Parcellation, fluid_index
 from mrseg.core.placement import Placement
 from mrseg.core.resample import smooth
 from mrseg.core.results import RegionMap, TissueMaps

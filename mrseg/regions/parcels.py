@@ -14,7 +14,8 @@ F32 = np.float32
 def labels_at(labels: Volume, points: np.ndarray, to_world: np.ndarray) -> np.ndarray:
     """The label with most weight among the eight voxels around each of the (3, point) places.
 
-    The (4, 4) `to_world` takes those to the map's world. 0 wins only where there is no other, and beyond the map.
+    The (4, 4) `to_world` takes those to the map's world. 0 wins only where there is no other,
+    and beyond the map.
     """
     places = apply_affine(np.linalg.solve(labels.affine, to_world).astype(F32), points)
     places, data = np.ascontiguousarray(places, F32), np.ascontiguousarray(labels.data, np.uint16)
