@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from importlib import import_module
@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from mrseg.core.results import Segmentation
 from mrseg.core.threads import limit_threads, parallel_map, together
-from mrseg.core.volume import Grid, Scan
+from mrseg.core.volume import Grid, Scan, Source
+from mrseg.derived.needs import require_structures
+from mrseg.derived.regions import RegionTable, parcel_tables, region_table
 from mrseg.errors import InputError, NotABrainError, OptionError
 from mrseg.io import derivatives, findings
 from mrseg.io.atlases import load_atlas
@@ -26,6 +28,36 @@ if TYPE_CHECKING:
 Progress = Callable[[str], None]
 
 _HEAD_SCAN_MM = (50, 800)  # the middle one of its three sides
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Regions(Mapping[str, float]):
+    """Millilitres by name, of each region and then of their sums. NaN if part is cut off."""
+
+    _table: RegionTable
+    _source: Source
+
+    @property
+    def dseg(self) -> Image:
+        """The map of their codes."""
+        return to_image(self._table.labels(), self._source)
+
+    @property
+    def codes(self) -> dict[str, int]:
+        """By name. Sums have none."""
+        return {row.name: row.code for row in self._table.rows if row.code}
+
+    def __getitem__(self, name: str) -> float:
+        return self._table.volumes_ml[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._table.volumes_ml)
+
+    def __len__(self) -> int:
+        return len(self._table.rows)
+
+    def __repr__(self) -> str:
+        return f"<Regions of {self._source.name}, in ml: {self._table.volumes_ml}>"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,6 +105,52 @@ class Result:
     def mask(self) -> Image:
         """The brain and the CSF around it."""
         return self._image(self.segmentation.mask)
+
+    @property
+    def regions(self) -> Regions | None:
+        """Structures and cortical parcels, with their volumes. None if the atlas has none."""
+        table = region_table(self.segmentation)
+        return Regions(table, self.segmentation.scans[0].source) if table else None
+
+    @property
+    def parcellations(self) -> dict[str, Regions]:
+        """The GM divided by `parcellation`, and by any further ones of the atlas, by name."""
+        source, tables = self.segmentation.scans[0].source, parcel_tables(self.segmentation)
+        return {name: Regions(table, source) for name, table in tables.items()}
+
+    @property
+    def wmh(self) -> Image | None:
+        """The fraction of each voxel that is WM lesion, which is part of WM's."""
+        wmh = self.segmentation.wmh
+        return None if wmh is None else self._image(wmh)
+
+    @property
+    def lesions(self) -> dict[str, Any] | None:
+        """The WM lesions' volumes and counts, and what found them, as in the sidecar."""
+        return findings.describe_lesions(self.segmentation)
+
+    def nuisance_masks(self) -> dict[str, Image]:
+        """Eroded masks of pure "WM" and ventricular "CSF", with no deep GM and no lesion."""
+        from mrseg.derived.masks import NUISANCE, nuisance_mask
+
+        require_structures(self.segmentation.atlas, "nuisance_masks")
+        return {name: self._image(nuisance_mask(self.segmentation, name)) for name in NUISANCE}
+
+    def five_tissue(self) -> Image:
+        """MRtrix's 4D image: cortical GM, subcortical GM, WM, CSF and pathological tissue."""
+        from mrseg.derived.masks import five_tissues
+
+        require_structures(self.segmentation.atlas, "five_tissue")
+        return self._image(five_tissues(self.segmentation))
+
+    def filled(self, scan: int = 0) -> Image:
+        """One scan with its lesions filled as normal WM. It needs `fill_lesions=True`."""
+        from mrseg.derived.filling import filled_scan
+
+        if not self.segmentation.options.fill_lesions:
+            raise OptionError("the scans' own values were not kept; pass fill_lesions=True")
+        source = self.segmentation.scans[scan].source
+        return to_image(filled_scan(self.segmentation, scan), source, exact=True)
 
     @property
     def unexplained(self) -> Image | None:
@@ -204,11 +282,13 @@ def open_scans(scans: ImageLike | Sequence[ImageLike], options: Options) -> list
             f"{lost[0].label}: has no orientation, so its left and right cannot be matched "
             "with the other images'; give it their header's affine"
         )
-    if lost and options.standard_space:
-        raise OptionError(
-            f"{lost[0].label}: has no orientation, so its maps in standard space could be "
-            "mirrored; drop --standard-space, or convert it again with dcm2niix"
-        )
+    sided = {"standard_space": "maps in standard space", "parcellation": "parcels"}
+    for name, what in sided.items():
+        if lost and getattr(options, name):
+            raise OptionError(
+                f"{lost[0].label}: has no orientation, so its {what} could be mirrored; "
+                f"drop {flag(name)}, or convert it again with dcm2niix"
+            )
     return files
 
 
@@ -234,6 +314,8 @@ def _check_mask_scans(count: int, options: Options) -> None:
             raise OptionError(f"{flag(name)}-on has no effect without {flag(name)}; drop it")
         if number is not None and number > count:
             raise OptionError(f"{flag(name)}-on is {number}; give a scan's number, up to {count}")
+    if options.lesion_mask_as_wm and options.lesion_mask is None:
+        raise OptionError("--lesion-mask-as-wm has no effect without --lesion-mask; drop it")
 
 
 def _check_human_size(image: Stored) -> None:
@@ -249,7 +331,9 @@ def _check_human_size(image: Stored) -> None:
 def load_scans(scans: ImageLike | Sequence[ImageLike], options: Options) -> list[Scan]:
     """`open_scans`, and then their voxels."""
     with limit_threads(options.threads):
-        return parallel_map(ScanFile.load, open_scans(scans, options))
+        return parallel_map(
+            lambda file: file.load(options.fill_lesions), open_scans(scans, options)
+        )
 
 
 def segment_files(
@@ -259,7 +343,7 @@ def segment_files(
     announce = progress or (lambda stage: None)
     announce("Reading")
     # Decompressing releases the GIL, so it costs nothing while Numba and ITK are imported.
-    jobs: list[Callable[[], Any]] = [file.load for file in files]
+    jobs: list[Callable[[], Any]] = [partial(file.load, options.fill_lesions) for file in files]
     if not options.no_atlas:
         jobs.append(partial(load_atlas, options.atlas))  # it stays cached
     with limit_threads(options.threads):

@@ -65,6 +65,12 @@ class Options:
     lesion_mask_on: int | None = _setting(
         None, int, "the scan that the lesion mask was drawn on, from 1 (default: by its grid)"
     )
+    lesion_mask_as_wm: bool = _setting(
+        False, bool, "count the lesion mask's voxels as lesions within WM, and not apart"
+    )
+    fill_lesions: bool = _setting(
+        False, bool, "also write each scan with its lesions filled as normal WM"
+    )
     atlas: Path | None = _setting(None, Path, "a folder with your own template and priors")
     no_atlas: bool = _setting(
         False, bool, "segment the non-zero voxels, or the mask, without priors"
@@ -117,6 +123,13 @@ class Options:
     aligned_scans: bool = _setting(
         False, bool, "also write each corrected further scan on the first one's grid"
     )
+    parcellation: Path | None = _setting(
+        None, Path, "also measure the GM in each label of this map of the atlas's space"
+    )
+    nuisance_masks: bool = _setting(
+        False, bool, "also write eroded masks of pure WM and ventricular CSF, for fMRI"
+    )
+    five_tissue: bool = _setting(False, bool, "also write MRtrix's five-tissue-type image")
     no_report: bool = _setting(False, bool, "do not write the HTML report")
     threads: int | None = _setting(None, int, "threads to use (default: every core available)")
 
@@ -134,6 +147,11 @@ class Options:
             "--atlas": self.atlas is not None,
             "--init atlas": self.init == "atlas",
             "--standard-space": self.standard_space,
+            "--lesion-mask-as-wm": self.lesion_mask_as_wm,
+            "--fill-lesions": self.fill_lesions,
+            "--parcellation": self.parcellation is not None,
+            "--nuisance-masks": self.nuisance_masks,
+            "--five-tissue": self.five_tissue,
         }
         needs_neighbours = {
             "--connectivity": self.connectivity is not None,

@@ -8,7 +8,8 @@ from typing import Any
 
 from mrseg.options import Options, flag
 
-_PLACEHOLDERS = {"mask": "FILE", "lesion_mask": "FILE", "atlas": "DIR", "classes": "K", "beta": "B"}
+_PLACEHOLDERS = {"atlas": "DIR", "classes": "K", "beta": "B"}
+_PLACEHOLDERS |= dict.fromkeys(("mask", "lesion_mask", "parcellation"), "FILE")
 
 
 def add_option_flags(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mrseg.core.freesurfer import LATERAL_VENTRICLE
+from mrseg.core.freesurfer import CORTEX, LATERAL_VENTRICLE, WM_LESION
 from mrseg.core.volume import Grid, Volume, magnified
 
 _ENCLOSED_MM = 10.0  # wider than a ventricle
@@ -82,6 +82,8 @@ class Parcellation:
 
     labels: Volume  # integers on any grid in the atlas's world; 0 is no region
     names: dict[int, str]
+    colours: dict[int, str] = field(default_factory=dict)
+    codes: dict[int, int] | None = None  # each label's code in its file, if they exceed uint16
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +138,19 @@ class Atlas:
 
     def tissue_of(self, structure: Structure) -> str | None:
         return next(each.tissue for each in self.classes if each.name == structure.intensity)
+
+    @property
+    def cortex_parcellation(self) -> Parcellation | None:
+        """The first parcellation, if its codes can take the cortex's place among the others."""
+        first = next(iter(self.parcellations.values()), None)
+        cortex = any(
+            self.tissue_of(each) == "GM" and each.code in (None, *CORTEX)
+            for each in self.structures
+        )
+        taken = {each.code for each in self.structures} | {WM_LESION if self.freesurfer else None}
+        return (
+            first if first and cortex and not (first.codes or taken & first.names.keys()) else None
+        )
 
     @cached_property
     def intracranial(self) -> Volume:

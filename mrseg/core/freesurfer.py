@@ -18,6 +18,9 @@ DEEP_GM = (*THALAMUS, *CAUDATE, *PUTAMEN, *PALLIDUM, *ACCUMBENS)
 NUCLEI = (*DEEP_GM, *VENTRAL_DC, BRAINSTEM)
 VENTRICLES = (*LATERAL_VENTRICLE, *INFERIOR_VENTRICLE, THIRD_VENTRICLE, FOURTH_VENTRICLE)
 
+# Added to a pair's left code, for both sides as one: any of FreeSurfer's codes would claim a side.
+BOTH_SIDES = 20000
+
 # By pair: the name without its side, and the colour, then the right one's if it has its own.
 _PAIRED = {
     CEREBRAL_WM: ("Cerebral-White-Matter", "#f5f5f5", "#00e100"),
@@ -93,10 +96,11 @@ _PARCELS = {
     "Insular": ((35, "insula", "#ffc020"),),
 }
 # Each side's codes for parcels of cortex: Desikan and Killiany's, and Destrieux's.
-_PARCEL_CODES = (
-    (range(1000, 2000), range(11100, 11200)),
-    (range(2000, 3000), range(12100, 12200)),
-)
+_PARCEL_CODES = {
+    CORTEX[0]: (range(1000, 2000), range(11100, 11200)),
+    CORTEX[1]: (range(2000, 3000), range(12100, 12200)),
+    BOTH_SIDES + CORTEX[0]: (range(BOTH_SIDES + 1000, BOTH_SIDES + 2000),),
+}
 
 LOBES = {
     lobe: tuple((1000 + number, 2000 + number) for number, _, _ in parcels)
@@ -115,11 +119,14 @@ for _number, _name, _colour in sorted(row for rows in _PARCELS.values() for row 
     PAIRS[_left, _right] = f"ctx-{_name}"
     NAMES |= {_left: f"ctx-lh-{_name}", _right: f"ctx-rh-{_name}"}
     COLOURS |= {_left: _colour, _right: _colour}
+for (_left, _), _name in PAIRS.items():
+    NAMES[BOTH_SIDES + _left], COLOURS[BOTH_SIDES + _left] = _name, COLOURS[_left]
+WITHOUT_SIDE = {code: BOTH_SIDES + pair[0] for pair in PAIRS for code in pair}
 
 
 def cortex_of(code: int) -> int | None:
     """The code of the cortex that a parcel is part of; None if `code` is not a parcel's."""
-    for cortex, ranges in zip(CORTEX, _PARCEL_CODES, strict=True):
+    for cortex, ranges in _PARCEL_CODES.items():
         if any(code in each for each in ranges):
             return cortex
     return None

@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from mrseg.core.compiled import kernel
+from mrseg.core.volume import bounding_box
 
 _OPEN, _REACHED = 1, 2
+_RADIUS = 30000  # twice this fits uint16
 _FLAT = np.empty(0, np.uint8)
 
 
@@ -87,16 +89,52 @@ def dilated(mask: np.ndarray, steps: int) -> np.ndarray:
 
 
 def dilated_by_ball(region: np.ndarray, mm: float, spacing: np.ndarray) -> np.ndarray:
-    """Exact dilation by a radius of `mm`, in any number of dimensions. Keep the radius small."""
-    reach = (mm / spacing).astype(int)
-    padded = np.ascontiguousarray(np.pad(region, reach[:, None]))
-    offsets = np.indices(2 * reach + 1).reshape(len(reach), -1).T - reach
-    shifts = offsets[np.linalg.norm(offsets * spacing, axis=1) <= mm] @ padded.strides
-    flat, wide = padded.ravel(), np.zeros(padded.size + 2 * shifts.max(), bool)
-    for start in shifts + shifts.max():
-        wide[start : start + flat.size] |= flat
-    inner = tuple(slice(pad, pad + size) for pad, size in zip(reach, region.shape, strict=True))
-    return wide[shifts.max() :][: flat.size].reshape(padded.shape)[inner]
+    """Exact dilation by a radius of `mm`, in any number of dimensions."""
+    if not (mm and region.any()):
+        return region.copy()
+    reach = (mm / spacing + 1e-4).astype(int)
+    box = bounding_box(region, int(reach.max()))
+    # Squared distances add up axis by axis. They are held in parts of the radius's square.
+    squares = np.where(region[box], np.uint16(0), np.uint16(_RADIUS + 1))
+    for axis, steps in enumerate(reach.tolist()):
+        source = np.ascontiguousarray(np.moveaxis(squares, axis, 0))
+        target = source.copy()
+        for step in range(1, steps + 1):
+            further = source + np.uint16(_RADIUS * (step * spacing[axis] / mm) ** 2)
+            np.minimum(target[step:], further[:-step], out=target[step:])
+            np.minimum(target[:-step], further[step:], out=target[:-step])
+        squares = np.moveaxis(target, 0, axis)
+    grown = np.zeros_like(region, bool)
+    grown[box] = squares <= _RADIUS
+    return grown
+
+
+@kernel
+def _number(state: np.ndarray, starts: np.ndarray, steps: np.ndarray, stack: np.ndarray) -> None:
+    """The mask's voxels hold -1 until they are reached."""
+    count = 0
+    for start in starts:
+        if state[start] > 0:
+            continue
+        count += 1
+        state[start], stack[0], size = count, start, 1
+        while size:
+            size -= 1
+            here = stack[size]
+            for step in steps:
+                if state[here + step] < 0:
+                    state[here + step], stack[size] = count, here + step
+                    size += 1
+
+
+def pieces(mask: np.ndarray) -> np.ndarray:
+    """int32: the number of each voxel's piece, from 1. A shared corner is enough to join two."""
+    padded = _padded(mask)
+    starts, state = np.flatnonzero(padded), np.zeros(padded.shape, np.int32)
+    state.ravel()[starts] = -1
+    steps = (np.indices((3, 3, 3)).reshape(3, -1).T - 1) @ padded.strides
+    _number(state.ravel(), starts, steps, np.empty_like(starts))
+    return state[1:-1, 1:-1, 1:-1]
 
 
 def boundary(mask: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from mrseg.core.atlas import Atlas, Tissue
+from mrseg.core.atlas import Atlas, Parcellation, Tissue
 from mrseg.core.volume import Scan, Volume
 from mrseg.options import Options
 
@@ -125,6 +125,23 @@ class RegionMap:
     cut: frozenset[int]  # the codes that reach beyond the image or the mask
 
 
+@dataclass(frozen=True, eq=False)
+class Parcels:
+    """All the GM, divided by a parcellation that has files of its own."""
+
+    parcellation: Parcellation
+    found: RegionMap
+
+
+@dataclass(frozen=True)
+class LesionLoad:
+    """All the WM lesions, or those of one zone."""
+
+    name: str
+    ml: float
+    count: int
+
+
 @dataclass(frozen=True)
 class Measurement:
     """One row of the table of volumes."""
@@ -142,7 +159,7 @@ class StandardMaps:
     plain: dict[str, Volume]
     modulated: dict[str, Volume]
     transforms: dict[str, Transform] = field(default_factory=dict)  # by where they take an image
-    images: dict[str, Volume] = field(default_factory=dict)  # "scan", "mask" and any "lesion"
+    images: dict[str, Volume] = field(default_factory=dict)  # "scan", "mask" and any lesions
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,6 +188,9 @@ class Segmentation:
     standard: StandardMaps | None = None
     quality: dict[str, float] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    parcels: dict[str, Parcels] = field(default_factory=dict)  # by the name in their files'
+    lesion_mask: np.ndarray | None = None  # bool: the user's, however it is counted
+    lesion_loads: tuple[LesionLoad, ...] = ()  # of `wmh`: all of it first
 
     @property
     def codes(self) -> dict[str, int]:
@@ -193,7 +213,7 @@ class Segmentation:
 
     @property
     def has_lesion(self) -> bool:
-        """Whether a lesion mask was given. If not, `LESION_LABEL` may be a tissue's code."""
+        """Whether a lesion mask is counted apart. If not, `LESION_LABEL` may be a tissue's code."""
         return bool(self.measured("lesion"))
 
     def measured(self, kind: str) -> dict[str, float]:

@@ -88,6 +88,8 @@ class Scan(Volume):
     """A user's image: finite float32, with its axes reordered and flipped to lie closest to RAS."""
 
     source: Source = field(kw_only=True)
+    # The file's own values in the same order, if they were asked for: `data` is rounded and mended.
+    original: np.ndarray | None = field(default=None, kw_only=True)
 
 
 Placed = TypeVar("Placed", bound=Grid | Volume)

@@ -7,16 +7,16 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from mrseg.core import freesurfer as fs
 from mrseg.core.atlas import Atlas
 from mrseg.core.results import RegionMap, Segmentation
+from mrseg.core.volume import Grid
 
 INTRACRANIAL = "Intracranial"
-# Added to the left code for both sides as one, since any of FreeSurfer's codes would claim a side.
-BOTH_SIDES = 20000
 _SIDES = ("Left", "Right")
 _GOLDEN_TURN = 0.381966  # of the hue circle: neighbouring codes get distant colours
 
@@ -51,7 +51,7 @@ class RegionTable:
     found: RegionMap
     recoded: Mapping[int, int] | None = None  # from the codes of `found`, where they differ
 
-    @property
+    @cached_property
     def volumes_ml(self) -> dict[str, float]:
         return {row.name: row.ml for row in self.rows}
 
@@ -70,7 +70,7 @@ def region_table(segmentation: Segmentation) -> RegionTable | None:
     found, atlas, scan = segmentation.regions, segmentation.atlas, segmentation.scans[0]
     if found is None or atlas is None or not (scan.source.oriented or atlas.freesurfer):
         return None
-    ml = _millilitres(found, scan.grid.voxel_ml)
+    ml = _millilitres(found, scan.grid)
     names, colours = _legend(atlas)
     sums: list[Region] = []
     if atlas.freesurfer:
@@ -79,16 +79,33 @@ def region_table(segmentation: Segmentation) -> RegionTable | None:
     recoded = None
     if not scan.source.oriented:
         ml, recoded = _without_sides(ml)
-        for (left, _), name in fs.PAIRS.items():
-            names[BOTH_SIDES + left], colours[BOTH_SIDES + left] = name, fs.COLOURS[left]
+    for zone in segmentation.lesion_loads[1:]:
+        sums.append(Region(zone.name, math.nan if fs.WM_LESION in found.cut else zone.ml))
     sums.append(Region(INTRACRANIAL, math.nan if found.cut else segmentation.total_ml))
     return RegionTable(_rows(ml, names, colours, sums), found, recoded)
 
 
-def _millilitres(found: RegionMap, voxel_ml: float) -> dict[int, float]:
+def parcel_tables(segmentation: Segmentation) -> dict[str, RegionTable]:
+    """By name, for each parcellation that is not part of the regions."""
+    tables = {}
+    for name, parcels in segmentation.parcels.items():
+        given, ml = parcels.parcellation, _millilitres(parcels.found, segmentation.scans[0].grid)
+        rows = _rows(ml, given.names, given.colours, codes=given.codes)
+        tables[name] = RegionTable(rows, parcels.found, given.codes)
+    return tables
+
+
+def has_codes(labels: np.ndarray, codes: Iterable[int]) -> np.ndarray:
+    """Where a uint16 map has one of the `codes`."""
+    lookup = np.zeros(1 << 16, bool)
+    lookup[list(codes)] = True
+    return lookup[labels]
+
+
+def _millilitres(found: RegionMap, grid: Grid) -> dict[int, float]:
     """NaN for those that are cut, and so for any sum that holds one."""
     return {
-        code: math.nan if code in found.cut else voxels * voxel_ml
+        code: math.nan if code in found.cut else voxels * grid.voxel_ml
         for code, voxels in found.voxels.items()
     }
 
@@ -98,8 +115,8 @@ def _legend(atlas: Atlas) -> tuple[dict[int, str], dict[int, str]]:
     coded = [(each.code, each) for each in reversed(atlas.structures) if each.code]
     names = {code: each.name for code, each in coded}
     colours = {code: each.colour for code, each in coded if each.colour}
-    if parcellation := next(iter(atlas.parcellations.values()), None):
-        names = parcellation.names | names
+    if parcellation := atlas.cortex_parcellation:
+        names, colours = names | parcellation.names, colours | parcellation.colours
     names.setdefault(fs.WM_LESION, fs.NAMES[fs.WM_LESION])
     if atlas.freesurfer:
         return names | fs.NAMES, fs.COLOURS | colours
@@ -132,8 +149,7 @@ def _sums(ml: Mapping[int, float], sided: bool) -> Iterator[Region]:
 
 def _without_sides(ml: Mapping[int, float]) -> tuple[dict[int, float], dict[int, int]]:
     """Each pair as one region, and the new code of each old one. Unknown codes may have a side."""
-    recoded = {code: BOTH_SIDES + pair[0] for pair in fs.PAIRS for code in pair}
-    recoded |= {code: code for code in (*fs.MIDLINE, *fs.CORPUS_CALLOSUM)}
+    recoded = fs.WITHOUT_SIDE | {code: code for code in (*fs.MIDLINE, *fs.CORPUS_CALLOSUM)}
     merged: dict[int, float] = {}
     for code in sorted(ml.keys() & recoded.keys()):
         merged[recoded[code]] = merged.get(recoded[code], 0) + ml[code]
@@ -146,11 +162,12 @@ def _rows(
     names: Mapping[int, str],
     colours: Mapping[int, str],
     sums: Iterable[Region] = (),
+    codes: Mapping[int, int] | None = None,
 ) -> tuple[Region, ...]:
     """Many tables give both sides one name. A name that is not unique is followed by its code."""
     rows = [
-        Region(names[code], ml[code], code, colours.get(code) or _colour(code))
-        for code in sorted(ml)
+        Region(names[n], ml[n], codes[n] if codes else n, colours.get(n) or _colour(n))
+        for n in sorted(ml)
     ]
     rows += sums
     counts = Counter(row.name for row in rows)

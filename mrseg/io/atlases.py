@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import csv
 from functools import lru_cache, partial
 from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 
-from mrseg.core.atlas import Atlas, IntensityClass, Parcellation, Structure
+from mrseg.core.atlas import Atlas, IntensityClass, Structure
 from mrseg.core.threads import parallel_map
 from mrseg.core.volume import Box, Grid, Volume, bounding_box
 from mrseg.errors import InputError
 from mrseg.io.atlas_table import ClassEntry, Table, read_table
 from mrseg.io.nifti import load_volume, open_image
+from mrseg.io.parcellations import load_parcellation
 
 _MOST_UNCOVERED = 0.05  # of the grid, where there are classes for what lies outside the brain
 
@@ -79,7 +79,7 @@ def _load(table: Table, stamps: tuple[int, ...], bundled: bool) -> Atlas:
             for each in table.classes
         ),
         tuple(structure for _, structures in loaded for structure in structures),
-        {name: _load_parcellation(*files) for name, *files in table.parcellations},
+        {name: load_parcellation(*files) for name, *files in table.parcellations},
         bundled,
         table.freesurfer,
         _load_prior(table.lesions, grid, bool(table.grid))[0] if table.lesions else None,
@@ -153,32 +153,3 @@ def _box_in(grid: Grid, path: Path, volume: Volume, cropped: bool) -> Box:
         whose = "atlas's 'grid' image" if cropped else "atlas's first template"
         raise InputError(f"{path}: is not on the grid of the {whose}; resample it")
     return box
-
-
-def _load_parcellation(image: Path, table: Path) -> Parcellation:
-    volume, names = _load_oriented(image), _read_names(table)
-    labels = np.rint(volume.data)
-    if labels.min() < 0 or np.abs(volume.data - labels).max() > 0.01:
-        raise InputError(f"{image}: does not hold labels; give whole numbers from 0 up")
-    labels = labels.astype(np.min_scalar_type(int(labels.max())))
-    if unnamed := set(np.unique(labels).tolist()) - {0, *names}:
-        raise InputError(f"{table}: has no name for label {min(unnamed)} of {image.name}; add it")
-    return Parcellation(Volume(labels, volume.affine), names)
-
-
-def _read_names(path: Path) -> dict[int, str]:
-    """A BIDS lookup table."""
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = [
-                (int(row["index"]), row["name"].strip())
-                for row in csv.DictReader(file, delimiter="\t", restval="")
-            ]
-    except (OSError, ValueError, KeyError, csv.Error) as error:
-        raise InputError(
-            f"{path}: cannot be read ({error!r}); give UTF-8 text with the tab-separated columns "
-            "index and name"
-        ) from error
-    if len(dict(rows)) < len(rows) or not all(name for _, name in rows):
-        raise InputError(f"{path}: repeats an index or lacks a name; give each index one name")
-    return {index: name for index, name in rows if index}

@@ -24,9 +24,12 @@ _WRITE_TRIES = 5
 _IMAGE = re.compile(r"(?P<entities>sub-.+)_(?P<suffix>[^_.]+)\.nii(\.gz)?", re.IGNORECASE)
 _NOT_IN_BIDS = (
     "*_biasfield.nii.gz",
+    "*_desc-filled_image.*",
     "*_desc-preproc_image.*",  # a scan whose contrast is unknown
+    "*_lesions.tsv",
     "*_outliers.nii.gz",
     "*_regions.tsv",
+    "*_regions_percent.tsv",
     "*_report.html",
     "*_xfm.*",
     "*_volumes.tsv",

@@ -15,10 +15,11 @@ import numpy as np
 from mrseg.core.results import Segmentation
 from mrseg.core.threads import limit_threads, parallel_map
 from mrseg.core.volume import Grid, Source
-from mrseg.derived.regions import RegionTable, region_table
+from mrseg.derived.regions import RegionTable, parcel_tables, region_table
 from mrseg.errors import InputError
-from mrseg.io import findings, grid_metadata, region_tables, sidecar
-from mrseg.io.nifti import save_like, save_volume
+from mrseg.io import findings, grid_metadata, sidecar
+from mrseg.io.nifti import save_like, save_volume, to_image, write_image
+from mrseg.io.tsv import to_tsv
 from mrseg.options import Options
 from mrseg.version import __version__
 
@@ -27,13 +28,14 @@ Text = str | Callable[[], str]
 
 VOLUMES_HEADING = "tissue\tvolume_ml\n"
 _INDEX = "segmentation.json"
-# By kind. The rest are images.
+# By kind. The rest are images, and their kinds are of one word.
 ENDINGS = {
     "report": ".html",
     "volumes": ".tsv",
     "labels": ".tsv",
-    "region_labels": ".tsv",
-    "region_volumes": ".tsv",
+    **dict.fromkeys(("region_labels", "region_volumes", "lesion_volumes"), ".tsv"),
+    **dict.fromkeys(("parcel_labels", "parcel_volumes"), ".tsv"),
+    "five_tissue": ".nii.gz",
     "xfm": ".h5",
     "alignment": ".txt",
 }
@@ -57,7 +59,7 @@ def contents_of(segmentation: Segmentation, report: Text | None) -> Contents:
     writers |= dict(_images(segmentation)) | dict(_transforms(segmentation))
     writers["volumes"] = partial(save_text, _volumes(segmentation))
     writers["labels"] = partial(save_text, _labels(segmentation))
-    writers |= dict(_regions(segmentation))
+    writers |= dict(_regions(segmentation)) | dict(_for_other_tools(segmentation))
     maps = segmentation.standard
     return Contents(
         writers,
@@ -147,6 +149,7 @@ def _images(segmentation: Segmentation) -> Iterator[tuple[str, Writer]]:
         "mask": segmentation.mask,
         "unexplained": findings.unexplained_mask(segmentation),
         "outliers": segmentation.outliers,
+        "wmh": segmentation.wmh,
     }
     for key, data in maps.items():
         if data is not None:
@@ -160,10 +163,39 @@ def _images(segmentation: Segmentation) -> Iterator[tuple[str, Writer]]:
 
 
 def _regions(segmentation: Segmentation) -> Iterator[tuple[str, Writer]]:
-    if table := region_table(segmentation):
-        yield "regions", partial(_save_labels, table, segmentation.scans[0].source)
-        yield "region_labels", partial(save_text, region_tables.lookup(table))
-        yield "region_volumes", partial(save_text, region_tables.volumes(table))
+    tables = [(("regions", "region_labels", "region_volumes"), region_table(segmentation))]
+    for name, parcels in parcel_tables(segmentation).items():
+        keys = f"parcels_{name}", f"parcel_labels_{name}", f"parcel_volumes_{name}"
+        tables.append((keys, parcels))
+    for (image, lookup, volumes), table in tables:
+        if table:
+            colours = [(row.code, row.name, row.colour) for row in table.rows if row.code]
+            sizes = [(row.code, row.name, row.ml) for row in table.rows]
+            yield image, partial(_save_labels, table, segmentation.scans[0].source)
+            yield lookup, partial(save_text, to_tsv([("index", "name", "color"), *colours]))
+            yield volumes, partial(save_text, to_tsv([("index", "name", "volume_ml"), *sizes]))
+    if loads := [(each.name, each.ml, each.count) for each in segmentation.lesion_loads]:
+        yield "lesion_volumes", partial(save_text, to_tsv([("name", "volume_ml", "count"), *loads]))
+
+
+def _for_other_tools(segmentation: Segmentation) -> Iterator[tuple[str, Writer]]:
+    from mrseg.derived import filling, masks  # Numba is slow to import
+
+    def later(make: Callable[..., np.ndarray], *given: Any) -> Writer:
+        source = segmentation.scans[0].source
+        return lambda path: save_like(make(segmentation, *given), source, path)
+
+    def save_filled(index: int, path: Path) -> None:
+        data = filling.filled_scan(segmentation, index)
+        write_image(to_image(data, segmentation.scans[index].source, exact=True), path)
+
+    options = segmentation.options
+    for tissue in masks.NUISANCE if options.nuisance_masks else ():
+        yield f"nuisance_{tissue}", later(masks.nuisance_mask, tissue)
+    if options.five_tissue:
+        yield "five_tissue", later(masks.five_tissues)
+    for index in range(len(segmentation.scans) if options.fill_lesions else 0):
+        yield f"filled_{index}", partial(save_filled, index)
 
 
 def _save_labels(table: RegionTable, source: Source, path: Path) -> None:

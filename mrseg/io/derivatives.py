@@ -24,6 +24,7 @@ from mrseg.io.contents import (
     save_text,
     split_key,
 )
+from mrseg.io.parcellations import table_beside
 from mrseg.io.staging import EARLIER, check_writable, leftovers, publish, staging, writing
 from mrseg.options import Options
 
@@ -49,6 +50,7 @@ def check_destination(
     if not options.no_atlas and not options.atlas:
         expected += [names.probseg(stem, tissue) for tissue in TISSUES]
         expected += [common[key] for key in ("regions", "region_labels", "region_volumes")]
+        expected += [common["wmh"], common["lesion_volumes"]]
     contrasts = [source.contrast for source in sources if source.contrast]
     if len(contrasts) == len(sources):
         stems = names.scan_stems(stem, [source.name for source in sources], contrasts)
@@ -119,12 +121,17 @@ def _name_and_metadata(
     """`which` is a scan's index, a tissue's name, or which of a few files of that kind."""
     contrasts = [each["Contrast"] for each in contents.record["Inputs"]]
     stems = names.scan_stems(stem, [source.name for source in contents.sources], contrasts)
-    if kind in ("preproc", "biasfield", "aligned", "alignment"):
+    if kind in ("preproc", "biasfield", "aligned", "alignment", "filled"):
         return _of_a_scan(contents, stems, contrasts, kind, int(which))
     if kind in ("standard", "modulated", "warped", "xfm"):
         return _in_standard_space(contents, stem, contrasts[0], kind, which)
-    name = names.probseg(stem, which) if kind == "probseg" else names.common_names(stem)[kind]
-    is_map = kind in ("probseg", "mask", "unexplained")
+    if kind in ("parcels", "parcel_labels", "parcel_volumes"):
+        return names.parcels(stem, which, kind), {}
+    if kind == "nuisance":
+        name = names.nuisance_mask(stem, which)
+    else:
+        name = names.probseg(stem, which) if which else names.common_names(stem)[kind]
+    is_map = name.endswith(("_probseg.nii.gz", "_mask.nii.gz"))  # a dseg inherits the sidecar
     return name, grid_metadata.of_scan(name, contents.grids[0]) if is_map else {}
 
 
@@ -139,7 +146,7 @@ def _of_a_scan(
         return names.transform(stem, source, contrasts[0], ENDINGS[kind]), {}
     if kind == "aligned":
         stem, grid = names.on_first_scan(stem, contrasts[0]), contents.grids[0]
-    name = names.preproc(stem, contrast)
+    name = names.preproc(stem, contrast, "filled" if kind == "filled" else "preproc")
     about = grid_metadata.of_scan(name, grid)
     return name, {"SkullStripped": contents.record["SkullStripped"]} | about
 
@@ -155,6 +162,8 @@ def _in_standard_space(
     stem = names.in_space(stem, space, contents.options.standard_resolution)
     if kind != "warped":
         name = names.probseg(stem, which, kind == "modulated")
+    elif which in ("wmh", "wmh_modulated"):
+        name = names.probseg(stem, "WMH", which != "wmh")
     elif which == "scan":
         name = names.preproc(stem, contrast)
         about = {"SkullStripped": contents.record["SkullStripped"]}
@@ -173,6 +182,8 @@ def _replaceable(
 ) -> set[str]:
     """The files of the earlier result that this one supersedes. Refuses to replace any other."""
     paths = [*(source.path for source in sources), options.mask, options.lesion_mask]
+    if options.parcellation:
+        paths += [options.parcellation, table_beside(options.parcellation)]
     inputs = [path for path in paths if path and path.exists()]
 
     def is_input(path: Path) -> bool:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from mrseg.errors import OptionError
 
+REGIONS = "regions"  # their `desc`, which no parcellation can have
+
 _EXTENSION = re.compile(r"\.(nii|hdr|img|mgh|mgz|mnc)(\.gz)?$", re.IGNORECASE)
 # BIDS suffixes of anatomical images, with the contrast that each implies.
 _SUFFIXES = {
@@ -22,6 +24,7 @@ _SUFFIXES = {
     "t2starw": None,
     "pdt2": None,
 }
+_LONGEST_LABEL = 64
 _WORDS = _SUFFIXES | {"t1": "T1w", "t2": "T2w", "mprage": "T1w", "spgr": "T1w"}
 _ENTITY_ORDER = (
     *("sub", "ses", "task", "acq", "ce", "rec", "run", "echo", "flip", "inv", "mt", "part"),
@@ -29,8 +32,12 @@ _ENTITY_ORDER = (
 )
 
 
+def without_extension(name: str) -> str:
+    return _EXTENSION.sub("", name)
+
+
 def _parts(name: str) -> list[str]:
-    return _EXTENSION.sub("", name).split("_")
+    return without_extension(name).split("_")
 
 
 def stem(name: str) -> str:
@@ -103,9 +110,12 @@ def common_names(start: str) -> dict[str, str]:
         "unexplained": f"{start}_desc-unexplained_mask.nii.gz",
         "outliers": f"{start}_outliers.nii.gz",
         "volumes": f"{start}_volumes.tsv",
-        "regions": f"{start}_desc-regions_dseg.nii.gz",
-        "region_labels": f"{start}_desc-regions_dseg.tsv",
+        "regions": parcels(start, REGIONS, "parcels"),
+        "region_labels": parcels(start, REGIONS, "parcel_labels"),
         "region_volumes": f"{start}_regions.tsv",
+        "wmh": probseg(start, "WMH"),
+        "lesion_volumes": f"{start}_lesions.tsv",
+        "five_tissue": f"{start}_desc-5tt_probseg.nii.gz",
         "report": f"{start}_report.html",
         "sidecar": f"{start}_dseg.json",
     }
@@ -139,13 +149,31 @@ def lesion(start: str) -> str:
     return f"{start}_label-lesion_mask.nii.gz"
 
 
+def nuisance_mask(start: str, tissue: str) -> str:
+    return f"{start}_label-{tissue}_desc-eroded_mask.nii.gz"
+
+
+def parcels(start: str, name: str, kind: str) -> str:
+    """One of a parcellation's files. sMRIPrep would take a dseg with no `desc` for the tissues."""
+    endings = {"parcels": "dseg.nii.gz", "parcel_labels": "dseg.tsv"}
+    return f"{start}_desc-{name}_{endings.get(kind, 'regions.tsv')}"
+
+
+def parcellation(name: str) -> str:
+    """What a label map is called in its results' names, from its file's."""
+    pairs = (part.partition("-") for part in _parts(name))
+    values = [value for key, _, value in pairs if key in ("atlas", "seg", "desc")]
+    words = "".join(values) or without_extension(name).removesuffix("_dseg")
+    return re.sub("[^A-Za-z0-9]", "", words)[:_LONGEST_LABEL] or "parcels"
+
+
 def transform(start: str, source: str, target: str, extension: str) -> str:
     """The file that takes images from `source` to `target`, as sMRIPrep names it."""
     return f"{start}_from-{source}_to-{target}_mode-image_xfm{extension}"
 
 
-def preproc(start: str, suffix: str) -> str:
-    return f"{start}_desc-preproc_{suffix}.nii.gz"
+def preproc(start: str, suffix: str, desc: str = "preproc") -> str:
+    return f"{start}_desc-{desc}_{suffix}.nii.gz"
 
 
 def biasfield(start: str, suffix: str) -> str:

@@ -13,11 +13,12 @@ import numpy as np
 
 from mrseg.core.results import LESION_LABEL, Segmentation
 from mrseg.core.volume import Source
-from mrseg.derived.regions import region_table
+from mrseg.derived.regions import parcel_tables, region_table
 from mrseg.io import findings, links, names
 from mrseg.io.atlases import atlas_files
 from mrseg.io.damage import is_whole
 from mrseg.io.nifti import file_hash
+from mrseg.io.parcellations import table_beside
 from mrseg.options import Options
 from mrseg.version import __version__
 
@@ -49,6 +50,10 @@ def describe(segmentation: Segmentation, outputs: dict[str, str]) -> dict[str, A
         "VolumesMl": segmentation.volumes_ml,
         "TotalIsIntracranial": segmentation.total_is_intracranial,
         "RegionsMl": regions.volumes_ml if regions else {},
+        "ParcellationsMl": {
+            name: table.volumes_ml for name, table in parcel_tables(segmentation).items()
+        },
+        "Lesions": findings.describe_lesions(segmentation),
         "Unexplained": findings.describe_anomalies(segmentation),
         "Labels": labels(segmentation),
         "Quality": segmentation.quality,
@@ -133,11 +138,15 @@ def _tissues(table: Path) -> list[str]:
 
 def settings(options: Options) -> dict[str, Any]:
     """The options as a sidecar holds them."""
-    return {
+    values = {
         name: _identify(value) if isinstance(value, Path) else _plain(value)
         for name, value in asdict(options).items()
         if name != "threads"
     }
+    if options.parcellation:
+        table = table_beside(options.parcellation)
+        values["parcellation"]["Table"] = table and _identify(table)
+    return values
 
 
 def _identify(path: Path) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import numpy as np
 from mrseg.core.atlas import TISSUES
 from mrseg.core.results import HeadFit, Registration, Segmentation
 from mrseg.core.volume import Scan, Volume
-from mrseg.derived.regions import region_table
+from mrseg.derived.regions import parcel_tables, region_table
 from mrseg.errors import InputError, NotABrainError
 from mrseg.measures import tuning
 from mrseg.measures.flair import is_flair
@@ -190,8 +190,8 @@ def _warnings_about_volumes(segmentation: Segmentation) -> Iterator[str]:
 
 
 def _warnings_about_regions(segmentation: Segmentation, quality: dict[str, float]) -> Iterator[str]:
-    table = region_table(segmentation)
-    cut = [row.name for row in (table.rows if table else ()) if row.code and np.isnan(row.ml)]
+    tables = filter(None, [region_table(segmentation), *parcel_tables(segmentation).values()])
+    cut = [row.name for table in tables for row in table.rows if row.code and np.isnan(row.ml)]
     if cut:
         by_view = quality.get("out_of_view", 0) > quality.get("left_out", 0)
         more = f" and {len(cut) - _MOST_NAMED} more" if len(cut) > _MOST_NAMED else ""

@@ -8,7 +8,7 @@ import numpy as np
 
 from mrseg.core.atlas import Atlas, fluid_index, solid_indices
 from mrseg.core.resample import sample
-from mrseg.core.results import LESION_LABEL, FittedModel, Segmentation
+from mrseg.core.results import FittedModel, Segmentation
 from mrseg.core.transform import Transform
 from mrseg.core.volume import Grid, Volume
 from mrseg.measures import tuning
@@ -116,7 +116,8 @@ def _coverage(segmentation: Segmentation, atlas: Atlas, transform: Transform) ->
     count = max(len(voxels), 1)
     visible = voxels[((voxels >= 0) & (voxels < scan.grid.shape)).all(axis=1)].T
     values = scan.data[*visible]
-    is_lesion = (segmentation.labels[*visible] == LESION_LABEL) & (segmentation.has_lesion)
+    masked = segmentation.lesion_mask
+    is_lesion = np.zeros(len(values), bool) if masked is None else masked[*visible]
     kept = visible[:, segmentation.mask[*visible] & ((values != 0) | is_lesion)]
     metrics = {
         "out_of_view": 1 - visible.shape[1] / count,
@@ -140,8 +141,8 @@ def _beyond_skull(
     """The fraction of each of the user's masks that lies where the atlas has no tissue."""
     metrics = {}
     regions = {"beyond_skull": segmentation.mask} if segmentation.mask_given else {}
-    if segmentation.has_lesion:
-        regions["lesion_beyond_skull"] = segmentation.labels == LESION_LABEL
+    if segmentation.lesion_mask is not None:
+        regions["lesion_beyond_skull"] = segmentation.lesion_mask
     solid = [each.code or -1 for each in segmentation.tissues if not each.fluid]
     regions["brain_beyond_skull"] = np.isin(np.arange(256), solid)[segmentation.labels]
     for name, region in regions.items():

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from mrseg.core.atlas import Atlas
+from mrseg.core.atlas import Atlas, Parcellation
 from mrseg.core.threads import limit_threads
 from mrseg.core.volume import Scan, magnified
+from mrseg.derived.needs import check_atlas
+from mrseg.io import names
 from mrseg.io.atlases import load_atlas
 from mrseg.io.nifti import load_mask
+from mrseg.io.parcellations import load_for_atlas
 from mrseg.options import Options, flag
 from mrseg.registration.masks import DrawnMask
 
@@ -26,12 +29,15 @@ class Inputs:
         None to segment without priors.
     mask, lesion : DrawnMask, optional
         The user's brain mask and lesion mask.
+    parcellations : dict of Parcellation
+        Those that get files of their own, the atlas's and the user's, by the name in those files.
     """
 
     scans: tuple[Scan, ...]
     atlas: Atlas | None
     mask: DrawnMask | None = None
     lesion: DrawnMask | None = None
+    parcellations: dict[str, Parcellation] = field(default_factory=dict)
 
     def life_size(self) -> tuple[tuple[Scan, ...], Atlas | None, float]:
         """The scans and atlas at an adult human's size, and the factor that made them so.
@@ -45,10 +51,28 @@ class Inputs:
 
 
 def load_inputs(scans: Sequence[Scan], options: Options) -> Inputs:
-    """Read the atlas and the masks that `options` names. Raises `InputError`."""
+    """Read the atlas and the images that `options` names. Raises `InputError` or `OptionError`."""
     with limit_threads(options.threads):
         atlas = None if options.no_atlas else load_atlas(options.atlas)
-        return Inputs(tuple(scans), atlas, _drawn(options, "mask"), _drawn(options, "lesion_mask"))
+        check_atlas(atlas, options)
+        masks = _drawn(options, "mask"), _drawn(options, "lesion_mask")
+        has_grey = atlas and "GM" in atlas.tissue_names and scans[0].source.oriented
+        parcellations = _parcellations(atlas, options) if atlas and has_grey else {}
+        return Inputs(tuple(scans), atlas, *masks, parcellations)
+
+
+def _parcellations(atlas: Atlas, options: Options) -> dict[str, Parcellation]:
+    given = [
+        each for each in atlas.parcellations.items() if each[1] is not atlas.cortex_parcellation
+    ]
+    if path := options.parcellation:
+        given.append((names.parcellation(path.name), load_for_atlas(path, atlas)))
+    named: dict[str, Parcellation] = {}
+    for name, parcellation in given:
+        while name.lower() in map(str.lower, [names.REGIONS, *named]):
+            name += "2"
+        named[name] = parcellation
+    return named
 
 
 def _drawn(options: Options, name: str) -> DrawnMask | None:

@@ -11,10 +11,19 @@ import numpy as np
 from mrseg import lesions, masking, registration
 from mrseg.core.atlas import Atlas
 from mrseg.core.placement import Placement
-from mrseg.core.results import Anomaly, Brain, HeadFit, Registration, Segmentation, TissueMaps
+from mrseg.core.results import (
+    Anomaly,
+    Brain,
+    HeadFit,
+    Parcels,
+    Registration,
+    Segmentation,
+    TissueMaps,
+)
 from mrseg.core.threads import limit_threads
 from mrseg.core.transform import Transform
 from mrseg.core.volume import Scan, apply_affine, magnified
+from mrseg.derived.lesions import as_white_matter, measure_lesions
 from mrseg.errors import NotABrainError
 from mrseg.measures import checks
 from mrseg.measures.contrasts import name_contrasts
@@ -174,9 +183,16 @@ def conclude(
     with limit_threads(options.threads):
         fitted = fitted if fitted.contrasts else find_lesions(fitted, placed.alignments, atlas)
         maps, to_atlas, regions = fitted.maps, fitted.to_atlas, None
+        parcels = {}
+        if options.lesion_mask_as_wm and lesion is not None:
+            maps, lesion = as_white_matter(maps, lesion), None
         if fitted.placement:
             announce("Labelling regions")
-            regions = RegionLabeller(fitted.scans[0], maps, fitted.placement).regions()
+            labeller = RegionLabeller(fitted.scans[0], maps, fitted.placement)
+            regions = labeller.regions()
+            for name, given in inputs.parcellations.items():
+                life_size = replace(given, labels=magnified(given.labels, factor))
+                parcels[name] = Parcels(given, labeller.parcels(life_size))
 
         announce("Checking")
         result = Segmentation(
@@ -199,7 +215,10 @@ def conclude(
             wmh=maps.wmh,
             wmh_scans=maps.wmh_scans,
             regions=regions,
+            parcels=parcels,
+            lesion_mask=fitted.lesion,
         )
+        result = replace(result, lesion_loads=measure_lesions(result))
         if options.standard_space and result.atlas and result.to_atlas:
             result = replace(result, standard=in_standard_space(result))
         return checks.assess(result)

@@ -34,9 +34,7 @@ class RegionLabeller:
         None if it has neither.
         """
         atlas, maps = self.atlas, self.maps
-        parcellation = (
-            next(iter(atlas.parcellations.values()), None) if "GM" in maps.fractions else None
-        )
+        parcellation = atlas.cortex_parcellation
         inside = [each for each in atlas.structures if atlas.tissue_of(each)]
         if not (parcellation or any(each.code for each in inside)):
             return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from mrseg.core.atlas import Atlas
 from mrseg.core.resample import regridded, resample
-from mrseg.core.results import LESION_LABEL, Segmentation, StandardMaps
+from mrseg.core.results import Segmentation, StandardMaps
 from mrseg.core.transform import Transform
 from mrseg.core.volume import Grid, Volume
 from mrseg.standard_space.amounts import carry_fractions
@@ -80,16 +80,20 @@ def to_standard(
 
 
 def in_standard_space(result: Segmentation) -> StandardMaps:
-    """`to_standard`, with the corrected first scan, the mask and any lesion."""
+    """`to_standard`, with the corrected first scan, the mask and any lesions."""
     assert result.atlas and result.to_atlas
     grid, resolution = result.scans[0].grid, result.options.standard_resolution
     maps = to_standard(result.fractions, grid, result.atlas, result.to_atlas, resolution)
     target = standard_grid(result.atlas, resolution)
     sampler = Sampler(grid, target, maps.transforms["to_atlas"])
-    labels = sampler.nearest(result.labels)
-    images = {"scan": sampler.linear(result.corrected()), "mask": labels > 0}
-    if result.has_lesion:
-        images["lesion"] = labels == LESION_LABEL
+    images = {"scan": sampler.linear(result.corrected()), "mask": sampler.nearest(result.mask)}
+    if result.lesion_mask is not None:
+        images["lesion"] = sampler.nearest(result.lesion_mask)
+    if result.wmh is not None:
+        both = np.zeros((2, 1, *target.shape), np.float32)
+        if result.wmh.any():
+            both[:] = carry_fractions([result.wmh], grid, target, maps.transforms["to_atlas"])
+        images["wmh"], images["wmh_modulated"] = both[:, 0]
     return replace(maps, images={key: Volume(data, target.affine) for key, data in images.items()})
 
 

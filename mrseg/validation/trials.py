@@ -35,6 +35,7 @@ STAGES: dict[str, dict[str, Any]] = {
 _ALWAYS_REFUSED = (
     *("mask", "mask_on", "lesion_mask", "lesion_mask_on", "scan_contrasts"),
     *("classes", "standard_space", "standard_resolution", "aligned_scans", "no_report"),
+    *("lesion_mask_as_wm", "fill_lesions", "parcellation", "nuisance_masks", "five_tissue"),
 )
 
 

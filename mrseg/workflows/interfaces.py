@@ -29,6 +29,7 @@ from mrseg.errors import OptionError
 from mrseg.io import contents, derivatives, registrations
 from mrseg.io.atlases import atlas_files
 from mrseg.io.nifti import file_hash
+from mrseg.io.parcellations import table_beside
 from mrseg.options import Options
 from mrseg.version import __version__
 
@@ -43,6 +44,8 @@ def _trait(setting: Field[Any], hashed: bool) -> Any:
         return InputMultiObject(traits.Enum(*choices), **about)
     if choices:
         return traits.Enum(*choices, **about)
+    if setting.name == "parcellation":  # a link's own name and folder give its name and its table
+        return File(exists=True, **about)
     if kind is Path:
         return (Directory if setting.name == "atlas" else File)(exists=True, resolve=True, **about)
     simple = {bool: traits.Bool, int: traits.Int, float: traits.Float}
@@ -62,10 +65,12 @@ class _ScansSpec(BaseInterfaceInputSpec):
     mrseg_version = version_trait()
 
     def get_hashval(self, hash_method: str | None = None) -> tuple[list[Any], str]:
-        """Nipype knows a folder by its path alone, and would miss a change to the atlas."""
+        """Nipype would miss a change within the atlas's folder, or to a parcellation's table."""
         described, digest = super().get_hashval(hash_method)
-        if isdefined(self.atlas):
-            hashes = [file_hash(path) for path in atlas_files(Path(self.atlas)).values()]
+        paths = list(atlas_files(Path(self.atlas)).values()) if isdefined(self.atlas) else []
+        if isdefined(self.parcellation) and not self.trait("parcellation").nohash:
+            paths += filter(None, [table_beside(Path(self.parcellation))])
+        if hashes := [file_hash(path) for path in paths]:
             digest = hashlib.sha256("".join([digest, *hashes]).encode()).hexdigest()[: len(digest)]
         return described, digest
 
@@ -123,6 +128,16 @@ class _FilesSpec(TraitedSpec):
     regions = File(exists=True, desc="structures and parcels, in FreeSurfer's codes")
     region_labels = File(exists=True, desc="the table that names and colours them")
     region_volumes = File(exists=True, desc="the table of their volumes, and of their sums")
+    parcels = OutputMultiObject(File(exists=True), desc="the GM in each further parcellation")
+    parcel_labels = OutputMultiObject(File(exists=True), desc="each one's table of names")
+    parcel_volumes = OutputMultiObject(File(exists=True), desc="each one's table of volumes")
+    wmh = File(exists=True, desc="the fraction that is WM lesion, which is part of WM's")
+    warped_wmh = File(exists=True, desc="the same on the atlas grid")
+    warped_wmh_modulated = File(exists=True, desc="that, times the Jacobian")
+    lesion_volumes = File(exists=True, desc="the table of the WM lesions' volumes and counts")
+    filled = OutputMultiObject(File(exists=True), desc="each scan with its lesions filled")
+    nuisance = OutputMultiObject(File(exists=True), desc="eroded masks: WM, ventricular CSF")
+    five_tissue = File(exists=True, desc="MRtrix's five-tissue-type image")
     report = File(exists=True, desc="the HTML report")
 
 
@@ -130,6 +145,7 @@ class SegmentOutputSpec(_FilesSpec):
     # A folder, since Nipype deletes the files of any output that is not connected.
     segmentation = Directory(exists=True, desc="everything found, for Write")
     volumes_ml = traits.Dict(traits.Str, traits.Float, desc="by tissue, and their total")
+    regions_ml = traits.Dict(traits.Str, traits.Float, desc="by region or sum; NaN if it is cut")
     total_is_intracranial = traits.Bool(desc="whether the total estimates intracranial volume")
     warnings = traits.List(traits.Str, desc="reasons to doubt the result")
     notes = traits.List(traits.Str, desc="what else to know before using it")
@@ -165,7 +181,7 @@ class _Stage(SimpleInterface):
         lists: dict[str, list[str]] = {}
         for key, path in paths.items():
             kind, which = contents.split_key(key)
-            if not which or key in _FilesSpec.class_trait_names():
+            if key == "sidecar" or key in _FilesSpec.class_trait_names():
                 self._results[key] = str(path)
             elif path.suffix != ".json":
                 lists.setdefault(kind, []).append(str(path))
@@ -218,6 +234,7 @@ class Segment(_Stage):
         self._results.update(
             segmentation=str(folder),
             volumes_ml=result.volumes,
+            regions_ml=dict(result.regions or {}),
             warnings=list(result.warnings),
             total_is_intracranial=result.total_is_intracranial,
             notes=list(result.notes),

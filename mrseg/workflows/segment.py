@@ -13,7 +13,7 @@ from mrseg.workflows.interfaces import Register, Segment, Write
 
 _FOR_STAGES = ("in_files", "mask", "lesion_mask")
 _FOR_WRITE = ("output_dir", "stem")
-_FROM_SEGMENT = ("volumes_ml", "total_is_intracranial", "warnings", "notes")
+_FROM_SEGMENT = ("volumes_ml", "regions_ml", "total_is_intracranial", "warnings", "notes")
 _MEMORY_GB = 1.1  # for a 1 mm head
 
 
@@ -24,12 +24,14 @@ def init_segment_wf(
 
     `inputnode` takes `in_files`, and optionally `mask`, `lesion_mask`, `output_dir` and `stem`.
     With `register=False` it also needs `registration`, as `Segment` takes it.
-    `outputnode` gives the outputs of `Write`, with `volumes_ml`, `total_is_intracranial`,
-    `warnings` and `notes`.
+    `outputnode` gives the outputs of `Write`, with `volumes_ml`, `regions_ml`,
+    `total_is_intracranial`, `warnings` and `notes`.
     """
     checked = Options(**options)
     settings = {key: value for key, value in asdict(checked).items() if value is not None}
     masks = {key: str(settings.pop(key).absolute()) for key in _FOR_STAGES if key in settings}
+    if checked.parcellation:
+        settings["parcellation"] = checked.parcellation.absolute()
     needs = {"mem_gb": _MEMORY_GB, "n_procs": checked.threads}
     written = Write.output_spec().copyable_trait_names()
 

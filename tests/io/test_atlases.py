@@ -225,7 +225,7 @@ def test_a_parcellation_has_its_own_grid_and_is_no_class(folder, start, end):
     ("names", "complaint"),
     [
         ("index\tname\n1000\ta\n", "no name for label 2000"),
-        ("index,name\n1000,a\n", "tab-separated"),
+        ("code\tname\n1000\ta\n", "no index column"),
         ("index\tname\n1000\ta\n1000\tb\n", "repeats an index"),
     ],
 )

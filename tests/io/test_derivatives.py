@@ -53,6 +53,7 @@ def test_the_files_and_what_they_hold(result, head_file, tmp_path):
     endings += ["dseg.nii.gz", "dseg.json", "desc-brain_mask.nii.gz", "volumes.tsv", "report.html"]
     endings += ["desc-preproc_T1w.nii.gz", "desc-preproc_T1w.json", "desc-T1w_biasfield.nii.gz"]
     endings += ["dseg.tsv", "desc-regions_dseg.nii.gz", "desc-regions_dseg.tsv", "regions.tsv"]
+    endings += ["label-WMH_probseg.nii.gz", "lesions.tsv"]
     assert set(tmp_path.iterdir()) == {tmp_path / f"sub-01_{ending}" for ending in endings}
     assert set(paths.values()) == set(tmp_path.iterdir())
 

@@ -10,7 +10,15 @@ from mrseg.io.nifti.formats import (
     open_image,
     voxel_count,
 )
-from mrseg.io.nifti.read import ScanFile, load_mask, load_scan, load_volume, open_scan, space_code
+from mrseg.io.nifti.read import (
+    ScanFile,
+    load_labels,
+    load_mask,
+    load_scan,
+    load_volume,
+    open_scan,
+    space_code,
+)
 from mrseg.io.nifti.write import save_like, save_volume, to_image, write_image
 
 __all__ = [
@@ -20,6 +28,7 @@ __all__ = [
     "ScanFile",
     "Stored",
     "file_hash",
+    "load_labels",
     "load_mask",
     "load_scan",
     "load_volume",

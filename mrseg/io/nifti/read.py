@@ -28,7 +28,7 @@ class ScanFile:
     source: Source
     stored: Stored
 
-    def load(self) -> Scan:
+    def load(self, keep_original: bool = False) -> Scan:
         volume, notes = _read(self.stored)
         data = volume.data
         lowest = data.min()
@@ -39,7 +39,8 @@ class ScanFile:
         if lowest < 0:
             notes.append(_remove_negatives(data, lowest))
         source = replace(self.source, notes=(*self.source.notes, *notes))
-        return Scan(data, volume.affine, source=source)
+        original = _read_exactly(self.stored).data if keep_original else None
+        return Scan(data, volume.affine, source=source, original=original)
 
 
 def open_scan(image: ImageLike) -> ScanFile:
@@ -75,6 +76,22 @@ def load_volume(image: ImageLike) -> Volume:
     return _read(open_image(image))[0]
 
 
+def load_labels(image: ImageLike) -> Volume:
+    """A label map as int32, whatever type its file has. NaN becomes 0."""
+    stored = open_image(image)
+    volume = _read_exactly(stored)
+    labels = volume.data
+    if labels.dtype.kind == "f":
+        labels = np.rint(values := np.where(np.isnan(labels), 0, labels))
+    is_in_range = 0 <= float(labels.min()) <= float(labels.max()) < 2**31
+    if not is_in_range or (labels is not volume.data and np.abs(values - labels).max() > 0.05):
+        raise InputError(
+            f"{stored.label}: does not hold labels; give whole numbers from 0 up, and resample "
+            "them by nearest neighbour"
+        )
+    return Volume(labels.astype(np.int32), volume.affine)
+
+
 def load_mask(image: ImageLike) -> Volume:
     """A mask on its own grid. Soft edges count from half their peak; labels, above zero."""
     stored = open_image(image)
@@ -100,6 +117,15 @@ def _voxel_hash(stored: Stored) -> str:
     with reading(stored.label):
         digest.update(stored.read().tobytes(order="F"))
     return digest.hexdigest()
+
+
+def _read_exactly(stored: Stored) -> Volume:
+    """The voxels in a new array of the file's own type, or of float64 if they are scaled."""
+    with reading(stored.label):
+        raw, affine = to_ras(stored.read(), stored.placement.affine)
+    if stored.slope != 1 or stored.intercept != 0:
+        return Volume(raw.astype(float) * float(stored.slope) + float(stored.intercept), affine)
+    return Volume(raw.astype(raw.dtype.newbyteorder("=")), affine)
 
 
 def _read(stored: Stored) -> tuple[Volume, list[str]]:

@@ -24,8 +24,12 @@ _LEVEL = 0
 _GZIP_FRAMING = 31  # with no name and no time in its header
 
 
-def to_image(data: np.ndarray, source: Source) -> Image:
-    """RAS-ordered data as a nibabel image on the grid of the file that `source` describes."""
+def to_image(data: np.ndarray, source: Source, *, exact: bool = False) -> Image:
+    """RAS-ordered data as a nibabel image on the grid of the file that `source` describes.
+
+    Types of 64 bits are halved, unless it must be `exact`.
+    """
+    data = data if exact else _narrowed(data)
     code = _SCANNER if source.oriented and not source.forms else 0
     return _fresh_image(from_ras(data, source.affine), source.affine, code, source.forms)
 
@@ -40,12 +44,13 @@ def save_volume(volume: Volume, path: str | os.PathLike[str], code: int = _SCANN
 
     Booleans become uint8, and float64 becomes float32.
     """
-    write_image(_fresh_image(volume.data, volume.affine, code, {}), Path(path))
+    write_image(_fresh_image(_narrowed(volume.data), volume.affine, code, {}), Path(path))
 
 
 def write_image(image: Image, path: Path) -> None:
     """Write an image made here, gzipped if the name ends in .gz."""
-    write_volumes(image.header, [np.asarray(image.dataobj)], path)
+    data = np.asarray(image.dataobj)
+    write_volumes(image.header, np.moveaxis(data, 3, 0) if data.ndim > 3 else [data], path)
 
 
 def write_volumes(header: Any, volumes: Iterable[np.ndarray], path: Path) -> None:
@@ -60,11 +65,13 @@ def write_volumes(header: Any, volumes: Iterable[np.ndarray], path: Path) -> Non
         file.write(compressor.flush())
 
 
+def _narrowed(data: np.ndarray) -> np.ndarray:
+    if data.dtype.itemsize > 4:
+        return data.astype(np.float32 if data.dtype.kind == "f" else np.int32)
+    return data.view(np.uint8) if data.dtype == bool else data
+
+
 def _fresh_image(data: np.ndarray, affine: np.ndarray, code: int, forms: dict[str, Any]) -> Image:
-    if data.dtype == bool:
-        data = data.view(np.uint8)
-    elif data.dtype.itemsize > 4:
-        data = data.astype(np.float32 if data.dtype.kind == "f" else np.int32)
     header = fresh_header(data.shape, data.dtype, affine, code, forms)
     return nib.Nifti1Image(data, header.get_best_affine(), header)
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 import re
 from collections import Counter
@@ -20,17 +18,17 @@ from mrseg.io.damage import is_filled
 from mrseg.io.failures import without_folders
 from mrseg.io.participants import find_table, read_participants
 from mrseg.io.staging import write_file, writing
+from mrseg.io.tsv import to_tsv
 from mrseg.options import Options
 from mrseg.report.group import render
 from mrseg.report.methods import Method
-from mrseg.workflows.study.census import Result, owner, take_census, unfetched
+from mrseg.workflows.study.census import Result, take_census, unfetched
+from mrseg.workflows.study.group_regions import identities, lesion_columns, region_files
 from mrseg.workflows.study.plan import Request
 from mrseg.workflows.study.review import join_review
 
 Row = dict[str, object]
 
-# What a spreadsheet would run. Numbers, and codes such as "+" or "-/-", are left as they are.
-_FORMULA = re.compile(r"[=@＝＠].|[-+－＋](?![-+/ ]*$|\d*[.,]?\d+([eE][-+]?\d+)?%?$)")
 _OWN_FILE = re.compile(rb"\Aparticipant_id\t(session_id\t)?scan\s|<title>[^<]* - mrseg</title>")
 _HEAD_BYTES = 4096
 _HIDDEN_SKULL = f"stripping, a mask or --no-atlas hid the skull, so {findings.NOT_INTRACRANIAL}"
@@ -38,6 +36,7 @@ _HIDDEN_SKULL = f"stripping, a mask or --no-atlas hid the skull, so {findings.NO
 _NOT_METHOD = (
     *("scan_contrasts", "mask_on", "lesion_mask", "lesion_mask_on"),
     *("no_report", "standard_space", "standard_resolution", "aligned_scans"),
+    *("lesion_mask_as_wm", "fill_lesions", "parcellation", "nuisance_masks", "five_tissue"),
 )
 
 
@@ -53,7 +52,7 @@ class Summary:
 
 
 def summarise(request: Request) -> Summary:
-    """Write group_volumes.tsv and, unless the options say not to, group_report.html."""
+    """Write the tables and, unless the options say not to, group_report.html."""
     folder, census = request.derivative, take_census(request)
     results = list(census.results.values())
     rows = _aligned(results)
@@ -64,7 +63,7 @@ def summarise(request: Request) -> Summary:
     remarks = _remarks(results)
     with writing(folder):
         describe_derivative(folder)
-    files = {folder / "group_volumes.tsv": _as_tsv(rows)}
+    files = {folder / "group_volumes.tsv": _as_tsv(rows)} | region_files(results, folder)
     if not request.options.no_report:
         reports = {
             result.name: result.path.with_name(report)
@@ -110,17 +109,17 @@ def _aligned(results: Sequence[Result]) -> list[Row]:
     classes = dict.fromkeys(key for record in records.values() for key in record["VolumesMl"])
     volumes = sorted(classes, key=lambda key: key == "total")
     metrics = dict.fromkeys(key for record in records.values() for key in record["Quality"])
-    has_sessions = any(owner(name)[1] for name in records)
     return [
-        {"participant_id": owner(name)[0]}
-        | ({"session_id": owner(name)[1]} if has_sessions else {})
-        | {"scan": name}
+        identity
         | {f"{key}_ml": record["VolumesMl"].get(key) for key in volumes}
+        | lesions
         | {"total_is_intracranial": record["TotalIsIntracranial"]}
         | {key: record["Quality"].get(key) for key in metrics}
         | {"contrasts": _contrasts(record), "warnings": record["Warnings"]}
         | {"mrseg_version": record["Version"], "mrseg_options": _options_text(record)}
-        for name, record in records.items()
+        for record, identity, lesions in zip(
+            records.values(), identities(results), lesion_columns(results), strict=True
+        )
     ]
 
 
@@ -233,17 +232,6 @@ def _join(rows: list[Row], results: Sequence[Result], source: Path) -> tuple[lis
 
 
 def _as_tsv(rows: list[Row]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
-    writer.writerow(map(_cell, rows[0] if rows else ["participant_id", "scan"]))
-    writer.writerows(map(_cell, row.values()) for row in rows)
-    return text.getvalue()
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:.7g}"
-    if isinstance(value, list):
-        value = " | ".join(value)
-    text = "" if value is None else " ".join(str(value).split())
-    return f"'{text}" if _FORMULA.match(text) else text or "n/a"
+    return to_tsv(
+        [rows[0] if rows else ["participant_id", "scan"], *(row.values() for row in rows)]
+    )

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from mrseg.core.threads import parallel_map
+from mrseg.derived.needs import check_atlas
 from mrseg.errors import InputError, OptionError
 from mrseg.io import bids, links, patterns
 from mrseg.io.atlases import load_atlas
 from mrseg.io.bids import Entry, Selection, Study, ambiguous, to_label
+from mrseg.io.parcellations import load_for_atlas
 from mrseg.io.sidecar import MASKS
 from mrseg.options import Options, flag
 from mrseg.workflows.study.job import Job
@@ -78,8 +80,12 @@ def _sole(namesakes: list[Entry]) -> Entry:
 
 
 def make_plan(request: Request) -> Plan:
-    if request.options.atlas:  # a slip here would otherwise fail every scan
-        load_atlas(request.options.atlas)
+    options = request.options
+    if options.atlas or options.parcellation:  # a slip here would otherwise fail every scan
+        atlas = load_atlas(options.atlas)
+        check_atlas(atlas, options)
+        if options.parcellation:
+            load_for_atlas(options.parcellation, atlas)
     study = search(request)
     _check_found(request, study)
     _check_numbers(request, study)
@@ -108,11 +114,16 @@ def _job(request: Request, entry: Entry) -> Job:
     if entry.problem:
         raise InputError(entry.problem)
     options = request.options
-    own: dict[str, Any] = {"atlas": options.atlas and options.atlas.absolute()}
+    own: dict[str, Any] = {
+        name: path.absolute()
+        for name in ("atlas", "parcellation")
+        if (path := getattr(options, name))
+    }
     if options.scan_contrasts:
         own["scan_contrasts"] = [options.scan_contrasts[channel] for channel in entry.channels]
     for name in MASKS:
         own[name], own[f"{name}_on"] = _mask(entry, name, options)
+    own["lesion_mask_as_wm"] = options.lesion_mask_as_wm and own["lesion_mask"] is not None
     folder = request.derivative / entry.folder
     places = (request.derivative, folder, request.work)
     return Job(entry.name, entry.scans, replace(options, **own), *places, request.overwrite)
@@ -181,6 +192,8 @@ def _check_numbers(request: Request, study: Study) -> None:
             raise OptionError(f"{flag(name)}-on is {number}; there is one scan {each}, so {count}")
         if number and not getattr(options, name) and not (name == "lesion_mask" and study.lesions):
             raise OptionError(f"{flag(name)}-on has no effect without {flag(name)}; drop it")
+    if options.lesion_mask_as_wm and not (options.lesion_mask or study.lesions):
+        raise OptionError("--lesion-mask-as-wm has no effect without --lesion-mask; drop it")
 
 
 def _check_masks(request: Request, study: Study) -> Iterator[str]:
