@@ -51,7 +51,7 @@ def _lesion_and_normal(segmentation: Segmentation, index: int) -> tuple[np.ndarr
         lesion |= (segmentation.wmh > _LEAST_LESION) & (white > 0.5)
     if segmentation.lesion_mask is not None:
         lesion |= segmentation.lesion_mask
-    normal = (white > _NORMAL) & ~dilated(lesion, 1)
+    normal = (white > _NORMAL) & ~dilated(lesion | (white < 0.5), 1)
     if regions and atlas and atlas.freesurfer:
         normal &= ~has_codes(regions.labels, fs.DEEP_GM)
     if index:

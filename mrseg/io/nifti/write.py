@@ -68,10 +68,11 @@ def write_volumes(header: Any, volumes: Iterable[np.ndarray], path: Path) -> Non
 def _narrowed(data: np.ndarray) -> np.ndarray:
     if data.dtype.itemsize > 4:
         return data.astype(np.float32 if data.dtype.kind == "f" else np.int32)
-    return data.view(np.uint8) if data.dtype == bool else data
+    return data
 
 
 def _fresh_image(data: np.ndarray, affine: np.ndarray, code: int, forms: dict[str, Any]) -> Image:
+    data = data.view(np.uint8) if data.dtype == bool else data
     header = fresh_header(data.shape, data.dtype, affine, code, forms)
     return nib.Nifti1Image(data, header.get_best_affine(), header)
 
