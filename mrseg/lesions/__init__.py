@@ -84,10 +84,23 @@ def with_lesions(
     as_white = _sure(lesion + faint)
     lesion = model.within_half_maximum(_sure(lesion), bright, around) if bright else _sure(lesion)
 
-    changed = as_white > 0
+    walls = np.zeros_like(as_white)
+    if wet and means[0, wet_scan] == np.median(
+        means[:, wet_scan]
+    ):  # WM and CSF mix to look like GM
+        walls = _sure(evidence.wall / evidence.normal)
+    changed = (as_white > 0) | (walls > 0)
     at = tuple(indices[:, changed])
     before = np.stack([placed.crop(each)[at] for each in maps.fractions.values()])
-    after = before * (1 - as_white[changed])
+    after = before.copy()
+    if walls.any():
+        grey, white, fluid = means[:, wet_scan]
+        moved = walls[changed] * before[names.index("GM")]
+        for name, part in zip(
+            TISSUES, (-1, (fluid - grey) / (fluid - white), (grey - white) / (fluid - white))
+        ):
+            after[names.index(name)] += part * moved
+    after *= 1 - as_white[changed]
     after[names.index("WM")] += as_white[changed]
     placed.crop(maps.labels)[at] = round_fractions(after, maps.tissues)
     for image, row in zip(maps.fractions.values(), after, strict=True):

@@ -119,6 +119,7 @@ class RegionLabeller:
             voxels[code] += total
         tissue = tissues[found.points]
         allowed = (tissue != fluid) | np.isin(found.best, freesurfer.CHOROID_PLEXUS)
+        allowed &= (tissue == order[0]) | ~np.isin(found.best, tuning.GREY_ONLY)
         labels[found.points] = found.best * (allowed & (tissue < len(own)))
 
     def _parcels(

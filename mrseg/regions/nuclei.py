@@ -30,7 +30,7 @@ def whole_structures(atlas: Atlas) -> list[Structure]:
     """Those that are not bound to one tissue."""
     if not atlas.freesurfer or not set(TISSUES) <= set(atlas.tissue_names):
         return []
-    codes = (*freesurfer.NUCLEI, *freesurfer.CHOROID_PLEXUS)
+    codes = (*freesurfer.NUCLEI, *freesurfer.CHOROID_PLEXUS, *tuning.GREY_ONLY)
     return [each for each in atlas.structures if each.code in codes]
 
 

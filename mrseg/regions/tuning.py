@@ -4,8 +4,9 @@ from mrseg.core import freesurfer
 
 FAR_MM, FAR_WEIGHT = 6.0, 0.01  # where the warp has missed, a structure is the nearest of its kind
 
+GREY_ONLY = (*freesurfer.HIPPOCAMPUS, *freesurfer.AMYGDALA)
 # Nuclei. Spreads are parts of the gap between GM's and WM's intensities.
-PRIOR_BLUR_MM, IMAGE_BLUR_MM = 0.6, 0.5
+PRIOR_BLUR_MM, IMAGE_BLUR_MM = 0.9, 0.5
 LEAST_PRIOR = 0.005
 CORE = 0.8  # of a structure's highest prior: its intensity is read above this
 SPREAD, BROAD_SPREAD, FLUID_SPREAD = 0.3, 0.55, 0.25  # the last, of the gap from GM to CSF
@@ -16,7 +17,9 @@ FLOOR = 0.05  # of the likelihood's peak: a vessel or a mixed voxel goes by the 
 ODDS = {
     **dict.fromkeys(freesurfer.THALAMUS, 2.0),
     **dict.fromkeys(freesurfer.PALLIDUM, 1.7),
-    **dict.fromkeys((*freesurfer.CAUDATE, *freesurfer.PUTAMEN), 0.65),
+    **dict.fromkeys((*freesurfer.CAUDATE, *freesurfer.PUTAMEN, freesurfer.BRAINSTEM), 0.65),
+    **dict.fromkeys(freesurfer.CHOROID_PLEXUS, 0.65),
+    **dict.fromkeys(freesurfer.ACCUMBENS, 0.45),
 }
 
 # A structure is cut if this much of it lies this far beyond the mask, or outside the image.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mrseg.core import freesurfer
 from mrseg.core.atlas import TISSUES, Atlas, IntensityClass, fluid_index
 from mrseg.core.resample import regridded, resample, sample, smooth
 from mrseg.core.threads import parallel_map, spans
@@ -50,7 +51,7 @@ class Priors:
         parts = [each.prior for each in distinct[count:]]
         maps = np.stack([*atlas.priors, *parts, *_fluid_parts(atlas)])
         maps = to_atlas.resample(Volume(maps, atlas.grid.affine), grid, fill=None)
-        pure, ventricles, meninges = maps[:-2], maps[-2], maps[-1]
+        pure, (ventricles, meninges, others) = maps[:-3], maps[-3:]
         folds = meninges * (smooth(pure[:count].sum(0), tuning.DURA_MM / grid.spacing) > 0.85)
         if (fluid := fluid_index(atlas.tissues)) is not None:
             beyond = np.maximum(1 - pure[:count].sum(0), 0)
@@ -61,7 +62,7 @@ class Priors:
             main -= np.minimum(part, main, out=part)
         if fluid is not None:  # the cisterns hold vessels, nerves and glands
             solid = smooth(pure.sum(0) - pure[fluid], tuning.CISTERN_MM / grid.spacing)
-            outer = np.maximum(pure[fluid] - 3 * smooth(ventricles, 2.0), 0)
+            outer = np.maximum(pure[fluid] - 3 * smooth(ventricles + others, 2.0), 0)
             meninges += tuning.CISTERNS * outer * np.maximum(1 - 2 * solid, 0)
         _loosen(pure, placed, grid)
         total = pure.sum(0) + meninges
@@ -125,15 +126,21 @@ class Priors:
 
 
 def _fluid_parts(atlas: Atlas) -> list[np.ndarray]:
-    """The priors of the ventricles and of the meninges, or stand-ins where the table has none."""
+    """The priors of the lateral ventricles, the meninges, and the other ventricles.
+
+    The first two have stand-ins where the table lacks them.
+    """
     fluid, ventricles = fluid_index(atlas.tissues), atlas.ventricles
     if fluid is None or ventricles is None:
-        return [np.zeros(atlas.grid.shape, np.float32)] * 2
+        return [np.zeros(atlas.grid.shape, np.float32)] * 3
     variable = [c.prior for c in atlas.classes if c.variable]
     if not variable:
         depth = smooth(atlas.intracranial.data, tuning.DURA_MM / atlas.grid.spacing)
         variable = [atlas.priors[fluid] * np.clip(4 * (1 - depth), 0, 1)]
-    return [ventricles, sum(variable[1:], variable[0])]
+    others = (
+        set(freesurfer.VENTRICLES) - set(freesurfer.LATERAL_VENTRICLE) if atlas.freesurfer else ()
+    )
+    return [ventricles, sum(variable[1:], variable[0]), atlas.prior_of_codes(others)]
 
 
 def _loosen(pure: np.ndarray, placed: PlacedAtlas, grid: Grid) -> None:
