@@ -174,17 +174,21 @@ class Atlas:
             solid = self.priors[solid_indices(self.tissues)].sum(axis=0)
             around = smooth(solid, _ENCLOSED_MM / self.magnification / self.grid.spacing)
             return self.priors[fluid] * (around > 0.6) * smooth(self.priors[fluid], 1.0) ** 2
-        return self._total(rows)
+        return _sum_on(self.grid, rows).data
 
     def prior_of_codes(self, codes: Collection[int]) -> np.ndarray:
         """(x, y, z): the prior of the structures with these codes."""
-        return self._total(each for each in self.structures if each.code in codes)
+        return _sum_on(self.grid, [each for each in self.structures if each.code in codes]).data
 
-    def _total(self, rows: Iterable[Structure]) -> np.ndarray:
-        total = np.zeros(self.grid.shape, np.float32)
-        for row in rows:
-            total[self.grid.box_of(row.prior.grid)] += row.prior.data
-        return total
+    def joined(self, rows: Sequence[Structure], margin: int) -> Volume:
+        """The sum of some priors, in a box with `margin` zeros round it, even beyond the grid."""
+        boxes = np.array(
+            [[(p.start, p.stop) for p in self.grid.box_of(r.prior.grid)] for r in rows]
+        )
+        first, stop = boxes[..., 0].min(axis=0) - margin, boxes[..., 1].max(axis=0) + margin
+        shift = np.eye(4)
+        shift[:3, 3] = first
+        return _sum_on(Grid(tuple((stop - first).tolist()), self.grid.affine @ shift), rows)
 
     def with_priors(self, grid: Grid, priors: Mapping[str, np.ndarray]) -> Atlas:
         """The same table with other priors, such as one person's own, for the tissue stage.
@@ -223,3 +227,10 @@ class Atlas:
                 for name, each in self.parcellations.items()
             },
         )
+
+
+def _sum_on(grid: Grid, rows: Sequence[Structure]) -> Volume:
+    total = np.zeros(grid.shape, np.float32)
+    for row in rows:
+        total[grid.box_of(row.prior.grid)] += row.prior.data
+    return Volume(total, grid.affine)

@@ -110,6 +110,7 @@ class TissueMaps:
     model: FittedModel
     fit: StartingFit  # to start another fit from
     outliers: np.ndarray | None  # float32 in [0, 1], with Student-t components
+    hard: bool = False  # every fraction is 0 or 1
     wmh: np.ndarray | None = None  # float32: the part of a voxel that is WM lesion, within WM's
     wmh_scans: tuple[int, ...] = ()  # the scans that it was found in
 

@@ -91,8 +91,7 @@ def _load_prior(path: Path, grid: Grid, cropped: bool) -> tuple[Volume, Box]:
     box = _box_in(grid, path, volume, cropped)
     if volume.data.min() < -0.01 or not 0 < volume.data.max() <= 1.01:
         raise InputError(f"{path}: does not hold probabilities; scale it to lie between 0 and 1")
-    volume.data.clip(0, 1, out=volume.data)
-    return volume, box
+    return Volume(np.ascontiguousarray(volume.data.clip(0, 1)), volume.affine), box
 
 
 def _load_class(entry: ClassEntry, grid: Grid, cropped: bool) -> tuple[np.ndarray, list[Structure]]:
@@ -103,7 +102,7 @@ def _load_class(entry: ClassEntry, grid: Grid, cropped: bool) -> tuple[np.ndarra
         total[box] += (prior := volume.data)
         own = Volume(total, grid.affine).crop(box).crop(present := bounding_box(prior > 0))
         if len(entry.rows) > 1:  # else the class's own array serves
-            own = Volume(prior[present].copy(order="K"), own.affine)
+            own = Volume(prior[present].copy(), own.affine)
         structures.append(Structure(row.name, entry.name, own, row.code, row.colour))
     return total, structures
 

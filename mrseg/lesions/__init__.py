@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mrseg.core.atlas import TISSUES
+from mrseg.core.atlas import STANDARD_TISSUES, TISSUES
 from mrseg.core.placement import Placement
 from mrseg.core.resample import smooth
 from mrseg.core.results import LESION_LABEL, Brain, TissueMaps
@@ -41,82 +41,100 @@ def with_lesions(
         Of the voxels that have a label.
     """
     wet_scan, bright_scan = looks.choose_scans(contrasts)
-    if placed.atlas.lesions is None or (wet_scan, bright_scan) == (None, None):
+    if placed.atlas.lesions is None:
         return maps
-    priors = priors_of(placed, placed.crop(maps.fractions["CSF"]))
-    names, labels = list(maps.fractions), placed.gather(maps.labels)
-    codes = {tissue.name: tissue.code for tissue in maps.tissues}
-    white = np.flatnonzero((priors.white > tuning.SURE_WM) & (labels == codes["WM"]))
+    priors, labels = (
+        priors_of(placed, placed.crop(maps.fractions["CSF"])),
+        placed.gather(maps.labels),
+    )
+    white = np.flatnonzero(
+        (priors.white > tuning.SURE_WM) & (labels == STANDARD_TISSUES["WM"].code)
+    )
     if len(white) < tuning.FEWEST_POINTS:
         return maps
-    means = maps.model.class_means[[names.index(name) for name in TISSUES]]
+    means = maps.model.class_means[[list(maps.fractions).index(name) for name in TISSUES]]
 
     def values(index: int) -> np.ndarray:
-        if index:
-            corrected = Volume(scans[index].data / maps.fields[index], scans[index].affine)
-            image = alignments[index].resample(corrected, placed.grid)
-        else:
-            image = placed.crop(scans[0].data) / placed.crop(maps.fields[0])
-        blurred = smooth(image, tuning.IMAGE_BLUR_MM / placed.grid.spacing)
-        return (blurred * (image > 0))[placed.mask]
+        return _corrected(
+            scans[index], maps.fields[index], alignments[index] if index else None, placed
+        )
 
     wet = bright = None
+    odd, used = np.zeros(len(labels), bool), []
     if wet_scan is not None:
-        own = values(wet_scan)
-        wet = looks.wetness(own, means[:, wet_scan], white)
-        wet.values[own == 0] = 0
+        wet = looks.wetness(values(wet_scan), means[:, wet_scan], white)
+        odd, used = wet.values > tuning.LEAST_WETNESS, [wet_scan]
     if bright_scan is not None:
         is_grey = (priors.grey > tuning.SURE_GM) & (placed.gather(maps.fractions["GM"]) > 0.8)
         grey = np.flatnonzero(is_grey & (wet.values < 1.1) if wet else is_grey)
-        bright = looks.brightness(values(bright_scan), means[2, bright_scan], white, grey, placed)
-    odd = np.zeros(len(labels), bool)
-    if wet:
-        odd |= wet.values > 0.25
-    if bright:
-        odd |= bright.values > 1 + bright.spread
-    points = np.flatnonzero(odd & (priors.white > tuning.LEAST_WM) & (labels != LESION_LABEL))
-
-    priors, wet, bright = priors.at(points), wet and wet.at(points), bright and bright.at(points)
-    evidence = model.weigh(priors, wet, bright)
-    indices = np.array(np.unravel_index(np.flatnonzero(placed.mask)[points], placed.mask.shape))
-    around = model.Neighbourhood(indices, placed.grid)
-    lesion, faint = model.posteriors(evidence, priors, around, placed.grid.voxel_ml)
-    as_white = _sure(lesion + faint)
-    lesion = model.within_half_maximum(_sure(lesion), bright, around) if bright else _sure(lesion)
-
-    walls = np.zeros_like(as_white)
-    if wet and means[0, wet_scan] == np.median(
-        means[:, wet_scan]
-    ):  # WM and CSF mix to look like GM
-        walls = _sure(evidence.wall / evidence.normal)
-    changed = (as_white > 0) | (walls > 0)
-    at = tuple(indices[:, changed])
-    before = np.stack([placed.crop(each)[at] for each in maps.fractions.values()])
-    after = before.copy()
-    if walls.any():
-        grey, white, fluid = means[:, wet_scan]
-        moved = walls[changed] * before[names.index("GM")]
-        for name, part in zip(
-            TISSUES, (-1, (fluid - grey) / (fluid - white), (grey - white) / (fluid - white))
+        if bright := looks.brightness(
+            values(bright_scan), means[2, bright_scan], white, grey, placed
         ):
-            after[names.index(name)] += part * moved
-    after *= 1 - as_white[changed]
-    after[names.index("WM")] += as_white[changed]
+            odd, used = odd | (bright.values > 1 + bright.spread), [*used, bright_scan]
+    if not used:
+        return maps
+
+    points = np.flatnonzero(odd & (priors.white > tuning.LEAST_WM) & (labels != LESION_LABEL))
+    indices = np.array(np.unravel_index(np.flatnonzero(placed.mask)[points], placed.mask.shape))
+    found = model.classify(
+        priors.at(points),
+        wet and wet.at(points),
+        bright and bright.at(points),
+        model.Neighbourhood(indices, placed.grid),
+    )
+    maps = _moved(maps, placed, indices, found, means[:, wet_scan or 0] if wet else None)
+    return replace(maps, wmh_scans=tuple(sorted(used)))
+
+
+def _corrected(
+    scan: Scan, field: np.ndarray, alignment: Transform | None, placed: Placement
+) -> np.ndarray:
+    """(point,): a scan without its field and with less noise; 0 where it shows nothing."""
+    if alignment:
+        image = alignment.resample(Volume(scan.data / field, scan.affine), placed.grid)
+    else:
+        image = placed.crop(scan.data) / placed.crop(field)
+    return (smooth(image, tuning.IMAGE_BLUR_MM / placed.grid.spacing) * (image > 0))[placed.mask]
+
+
+def _moved(
+    maps: TissueMaps,
+    placed: Placement,
+    indices: np.ndarray,
+    found: model.Classes,
+    means: np.ndarray | None,
+) -> TissueMaps:
+    """Turn lesions into WM, and the ventricles' false GM into the WM and CSF that look like it.
+
+    `means` are those of GM, WM and CSF in the scan that gave the wetness.
+    """
+    changed = (found.white > 0) | (found.wall > 0)
+    at, names = tuple(indices[:, changed]), list(maps.fractions)
+    grey, white, fluid = (names.index(name) for name in TISSUES)
+    before = np.stack([placed.crop(each)[at] for each in maps.fractions.values()])
+    after, lesion = before.copy(), found.lesion[changed]
+    if means is not None and (means[0] - means[1]) * (means[2] - means[0]) > 0:
+        moved, wetness = (
+            found.wall[changed] * before[grey],
+            (means[0] - means[1]) / (means[2] - means[1]),
+        )
+        after[grey] -= moved
+        after[white] += (1 - wetness) * moved
+        after[fluid] += wetness * moved
+    after *= 1 - found.white[changed]
+    after[white] += found.white[changed]
+    if maps.hard:
+        after, lesion = (
+            np.eye(len(names), dtype=F32)[after.argmax(axis=0)].T.copy(),
+            np.rint(lesion),
+        )
     placed.crop(maps.labels)[at] = round_fractions(after, maps.tissues)
     for image, row in zip(maps.fractions.values(), after, strict=True):
         placed.crop(image)[at] = row
     wmh = np.zeros_like(maps.fractions["WM"])
-    placed.crop(wmh)[at] = np.minimum(lesion[changed], after[names.index("WM")])
-    gains = (after - before).sum(axis=1, dtype=float)
-    voxels = {
-        name: maps.voxels[name] + float(gain) for name, gain in zip(names, gains, strict=True)
-    }
-    used = sorted(
-        index
-        for index, look in ((wet_scan, wet), (bright_scan, bright))
-        if look and index is not None
-    )
-    return replace(maps, voxels=voxels, wmh=wmh, wmh_scans=tuple(used))
+    placed.crop(wmh)[at] = np.minimum(lesion, after[white])
+    gains = dict(zip(names, (after - before).sum(axis=1, dtype=float).tolist(), strict=True))
+    return replace(maps, voxels={name: maps.voxels[name] + gains[name] for name in names}, wmh=wmh)
 
 
 def needs_refit(maps: TissueMaps, grid: Grid) -> bool:
@@ -137,9 +155,3 @@ def silenced(brain: Brain, maps: TissueMaps) -> Brain:
     return replace(
         brain, unexplained=(maps.wmh > 0) | (brain.unexplained is not None and brain.unexplained)
     )
-
-
-def _sure(posterior: np.ndarray) -> np.ndarray:
-    """Many faint chances would add up to millilitres in a healthy brain."""
-    low, high = tuning.SURE_FROM
-    return np.clip((posterior - F32(low)) / F32(high - low), 0, 1)

@@ -64,7 +64,7 @@ def wetness(values: np.ndarray, means: np.ndarray, white: np.ndarray) -> Wetness
         np.copysign(max(abs(fluid - grey), abs(grey - level), 1e-9), grey - level)
     )
     wet = np.where(wet < 1, wet - middle * (1 - wet.clip(0)), np.minimum(beyond, 2))
-    return Wetness(wet, max(float(middle - dry), tuning.LEAST_WET_SPREAD))
+    return Wetness(wet * (values > 0), max(float(middle - dry), tuning.LEAST_WET_SPREAD))
 
 
 def brightness(

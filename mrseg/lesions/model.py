@@ -24,8 +24,14 @@ class Evidence:
     lesion: np.ndarray
     faint: np.ndarray  # wet WM that is not bright
 
-    def at(self, points: np.ndarray) -> Evidence:
-        return Evidence(*(each[points] for each in vars(self).values()))
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """(point,) parts of a voxel, from 0 to 1."""
+
+    lesion: np.ndarray
+    white: np.ndarray  # to be counted as WM: the lesion, and wet WM that is not bright
+    wall: np.ndarray  # of its GM: what is WM mixed with a ventricle's fluid
 
 
 class Neighbourhood:
@@ -35,6 +41,7 @@ class Neighbourhood:
         """`indices` are (3, point), in the voxels of `grid`."""
         steps = np.maximum(np.rint(tuning.NEARBY_MM / 1.5 / grid.spacing), 1).astype(int)
         self.shape = tuple(-(-np.array(grid.shape) // steps))
+        self.voxel_ml = grid.voxel_ml
         self.cells = np.ravel_multi_index(tuple(indices // steps[:, None]), self.shape)
         self.sigma, self.size = tuning.NEARBY_MM / (steps * grid.spacing), int(steps.prod())
 
@@ -54,8 +61,24 @@ def _no_brighter(values: np.ndarray, level: np.ndarray | float, spread: float) -
     return (1 + excess * excess / 8) ** F32(-4.5)
 
 
+def classify(
+    priors: Priors, wet: Wetness | None, bright: Brightness | None, around: Neighbourhood
+) -> Classes:
+    """One of `wet` and `bright` must be given."""
+    evidence = weigh(priors, wet, bright)
+    lesion, faint = posteriors(evidence, priors, around)
+    part = within_half_maximum(_sure(lesion), bright, around) if bright else _sure(lesion)
+    return Classes(part, _sure(lesion + faint), _sure(evidence.wall / evidence.normal))
+
+
+def _sure(posterior: np.ndarray) -> np.ndarray:
+    """Many faint chances would add up to millilitres in a healthy brain."""
+    low, high = tuning.SURE_FROM
+    return np.clip((posterior - F32(low)) / F32(high - low), 0, 1)
+
+
 def weigh(priors: Priors, wet: Wetness | None, bright: Brightness | None) -> Evidence:
-    """The evidence of each point's own intensities. One of `wet` and `bright` must be given."""
+    """The evidence of each point's own intensities."""
     white, grey, wall = priors.white + F32(0.02), priors.grey, priors.wall
     wetness = lesion = pale = np.zeros_like(white)
     if wet:
@@ -87,7 +110,7 @@ def weigh(priors: Priors, wet: Wetness | None, bright: Brightness | None) -> Evi
 
 
 def posteriors(
-    evidence: Evidence, priors: Priors, around: Neighbourhood, voxel_ml: float
+    evidence: Evidence, priors: Priors, around: Neighbourhood
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (point,) posteriors of lesion and of faint lesion.
 
@@ -99,7 +122,7 @@ def posteriors(
         scale = prior / (evidence.normal + prior * (evidence.lesion + evidence.faint))
         lesion = scale * evidence.lesion
         if remaining:
-            load = tuning.LEAST_LOAD + lesion.sum(dtype=float) * voxel_ml / tuning.USUAL_ML
+            load = tuning.LEAST_LOAD + lesion.sum(dtype=float) * around.voxel_ml / tuning.USUAL_ML
             nearby = F32(tuning.NEARBY_WEIGHT) * around.mean(lesion * lesion)
             prior = priors.lesion * F32(load) + priors.white * nearby
     return lesion, scale * evidence.faint

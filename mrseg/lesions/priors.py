@@ -12,7 +12,7 @@ from mrseg.core.atlas import Atlas
 from mrseg.core.placement import Placement
 from mrseg.core.resample import shrink, smooth, stretch
 from mrseg.core.threads import parallel_map
-from mrseg.core.volume import Volume, bounding_box
+from mrseg.core.volume import Volume
 from mrseg.lesions import tuning
 
 F32 = np.float32
@@ -54,8 +54,8 @@ def priors_of(placed: Placement, fluid: np.ndarray) -> Priors:
 def _maps(atlas: Atlas) -> Volume:
     """The priors of `white`, `grey` and `lesion`; and the ventricles' part of the fluid nearby."""
     assert atlas.lesions and atlas.ventricles is not None
-    box = bounding_box(atlas.intracranial.data > 0)
-    grid = atlas.grid.crop(box)
+    grid = atlas.lesions.grid
+    box = atlas.grid.box_of(grid)
 
     def blurred(prior: np.ndarray, mm: float) -> np.ndarray:
         return stretch(shrink(Volume(prior, grid.affine), mm, mm).data, grid.shape)
@@ -67,9 +67,7 @@ def _maps(atlas: Atlas) -> Volume:
     stem = coded(freesurfer.BRAINSTEM, *freesurfer.VENTRAL_DC)
     inner = np.maximum(atlas.ventricles[box], coded(*freesurfer.VENTRICLES) + plexus)
     white, grey = atlas.prior_of("WM")[box] - pallidum, atlas.prior_of("GM")[box] + pallidum
-    lesion = np.zeros(atlas.grid.shape, F32)
-    lesion[atlas.grid.box_of(atlas.lesions.grid)] = atlas.lesions.data
-    lesion = lesion[box]
+    lesion = atlas.lesions.data
 
     white += tuning.WM_BLURRED * blurred(white, tuning.WM_BLUR_MM)
     grey += tuning.GM_BLURRED * blurred(grey, tuning.GM_BLUR_MM) + tuning.GM_FLOOR

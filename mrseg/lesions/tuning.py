@@ -25,6 +25,7 @@ NEARBY_MM, NEARBY_WEIGHT = 3.0, 1.8  # lesion is likelier beside lesion
 ROUNDS = 3
 
 # Likelihoods
+LEAST_WETNESS = 0.25  # what is drier, and not bright, is normal
 LESION_WETNESS = 0.5  # a lesion that only one scan shows is at least this wet
 PALE_LESION = 0.5  # the density of a bright lesion that is less wet
 BRIGHT_SPREADS = 2.5  # a lesion is this many of WM's SD brighter than WM

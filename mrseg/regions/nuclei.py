@@ -8,11 +8,13 @@ import numpy as np
 
 from mrseg.core import freesurfer
 from mrseg.core.atlas import TISSUES, Atlas, Structure
-from mrseg.core.resample import interpolate, smooth
-from mrseg.core.volume import Volume
+from mrseg.core.resample import interpolate, resample, smooth
+from mrseg.core.threads import parallel_map
+from mrseg.core.volume import Grid, Volume
 from mrseg.regions import tuning
 
 F32 = np.float32
+_MARGIN = 2  # voxels round a prior, for its blur
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,52 +49,57 @@ def find_nuclei(atlas: Atlas, places: np.ndarray, values: np.ndarray, means: np.
         Those of GM, WM and CSF.
     """
     structures = whole_structures(atlas)
-    codes, maps = np.array([each.code for each in structures]), _priors(atlas, structures)
-    corner = np.array([part.start for part in atlas.grid.box_of(maps.grid)], F32)[:, None]
-    within = np.array(maps.grid.shape, F32)[:, None] + corner
-    points = np.flatnonzero(((places >= corner) & (places < within)).all(axis=0))
-    places = places[:, points] - corner
-    near = interpolate(maps.data[:-3].sum(axis=0), places) > tuning.LEAST_PRIOR
-    points, scores = points[near], interpolate(maps.data, places[:, near]) + F32(1e-6)
-    values = values[points]
-
+    codes = np.array([each.code for each in structures])
+    anywhere = _blurred(atlas.joined(structures, _MARGIN))
+    points = np.flatnonzero(_read(anywhere, atlas, places) > tuning.LEAST_PRIOR)
+    places, values = places[:, points], values[points]
+    priors = [atlas.joined([each], _MARGIN) for each in structures]
+    priors += [_rest_of(tissue, atlas, structures, anywhere.grid) for tissue in TISSUES]
     grey, white, fluid = means
-    is_plexus = np.isin(codes, freesurfer.CHOROID_PLEXUS)
-    for index, score in enumerate(scores):
-        code = int(codes[index]) if index < len(codes) else 0
-        core = values[score > tuning.CORE * maps.data[index].max()]
+
+    def score(index: int) -> np.ndarray:
+        code, tissue = [*((code, None) for code in codes), *((0, name) for name in TISSUES)][index]
+        prior = _blurred(priors[index])
+        found = _read(prior, atlas, places)
+        some = np.flatnonzero(found)
+        core = values[found > tuning.CORE * prior.data.max()]
         level = np.median(core) if len(core) else grey
-        broad = code in tuning.BROAD or index == len(codes) + 1
+        broad = code in tuning.BROAD or tissue == "WM"
         spread = (tuning.BROAD_SPREAD if broad else tuning.SPREAD) * abs(white - grey)
-        if code in freesurfer.CHOROID_PLEXUS or index == len(codes) + 2:
+        if code in freesurfer.CHOROID_PLEXUS or tissue == "CSF":
             # Both are mostly mixed, so their medians say little.
             level, spread = grey if code else fluid, tuning.FLUID_SPREAD * abs(grey - fluid)
-        distances = (values - F32(level)) / F32(spread + 1e-9)
+        distances = (values[some] - F32(level)) / F32(spread + 1e-9)
         peak = tuning.SPREAD / tuning.BROAD_SPREAD if broad else 1
-        score *= np.exp(-0.5 * np.minimum(distances**2, 50)) * F32(peak) + F32(tuning.FLOOR)
-        score *= F32(tuning.ODDS.get(code, 1))
+        likelihood = np.exp(-0.5 * np.minimum(distances**2, 50)) * peak + tuning.FLOOR
+        found[some] *= likelihood * tuning.ODDS.get(code, 1)
+        return found + F32(1e-9 * (not code))
 
+    scores = np.stack(parallel_map(score, range(len(priors))))
+    is_plexus = np.isin(codes, freesurfer.CHOROID_PLEXUS)
     solid = np.flatnonzero([*~is_plexus, True, True, False])
     totals = np.where(is_plexus[:, None], scores.sum(axis=0), scores[solid].sum(axis=0))
-    parts = scores[:-3] / totals
+    parts = scores[: len(codes)] / totals
     best = np.append(codes, [0, 0])[solid[scores[solid].argmax(axis=0)]]
     for code, part in zip(codes[is_plexus], parts[is_plexus], strict=True):
         best[part > 0.5] = code
     return Nuclei(points, codes, parts, best)
 
 
-def _priors(atlas: Atlas, structures: list[Structure]) -> Volume:
-    """(structure + 3, x, y, z) in a box round them: each one's, then the rest of GM, WM and CSF."""
-    boxes = [atlas.grid.box_of(each.prior.grid) for each in structures]
-    box = tuple(
-        slice(max(min(p.start for p in parts) - 1, 0), max(p.stop for p in parts) + 1)
-        for parts in zip(*boxes, strict=True)
-    )
-    grid = atlas.grid.crop(box)
-    maps = np.zeros((len(structures) + 3, *grid.shape), F32)
-    maps[-3:] = [atlas.prior_of(tissue)[box] for tissue in TISSUES]
-    for own, each in zip(maps, structures, strict=False):
-        own[place := grid.box_of(each.prior.grid)] = each.prior.data
-        if (tissue := atlas.tissue_of(each)) in TISSUES:
-            maps[TISSUES.index(tissue) - 3][place] -= each.prior.data
-    return Volume(smooth(maps.clip(0), tuning.PRIOR_BLUR_MM / grid.spacing), grid.affine)
+def _rest_of(tissue: str, atlas: Atlas, structures: list[Structure], grid: Grid) -> Volume:
+    """A tissue's prior without the structures, on a `grid` that holds them."""
+    prior = resample(Volume(atlas.prior_of(tissue), atlas.grid.affine), grid)
+    for each in structures:
+        if atlas.tissue_of(each) == tissue:
+            prior[grid.box_of(each.prior.grid)] -= each.prior.data
+    return Volume(prior.clip(0), grid.affine)
+
+
+def _blurred(prior: Volume) -> Volume:
+    return Volume(smooth(prior.data, tuning.PRIOR_BLUR_MM / prior.grid.spacing), prior.affine)
+
+
+def _read(prior: Volume, atlas: Atlas, places: np.ndarray) -> np.ndarray:
+    """(point,): a prior that lies in a box of the atlas's grid."""
+    corner = np.array([part.start for part in atlas.grid.box_of(prior.grid)], F32)
+    return interpolate(prior.data, places - corner[:, None])

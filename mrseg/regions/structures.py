@@ -15,31 +15,36 @@ from mrseg.regions import tuning
 F32 = np.float32
 _PIECE = 1 << 16  # points a task
 _SURE = 0.02  # with more prior than this at a point, the far priors would change nothing
+_SOLE = 0.99  # a structure with this part of its tissue's far prior has no rival
 
 
 class Divider:
-    """Some of an atlas's structures, packed for the kernel."""
+    """Some of an atlas's structures, packed for the kernel: a row for each code in each tissue."""
 
     def __init__(self, atlas: Atlas, structures: Sequence[Structure]) -> None:
-        def tissue(each: Structure) -> int:
-            return atlas.tissue_names.index(str(atlas.tissue_of(each)))
-
-        structures = sorted(structures, key=tissue)
-        self.codes = np.array([each.code or 0 for each in structures], np.uint16)
-        self.firsts = np.searchsorted(
-            [tissue(each) for each in structures], np.arange(len(atlas.tissues) + 1)
-        )
-        crops = [np.pad(each.prior.data, 1) for each in structures]
-        self.priors = np.concatenate([each.ravel() for each in crops], dtype=F32)
-        starts = np.cumsum([0, *(each.size for each in crops)])
-        corners = [[p.start - 1 for p in atlas.grid.box_of(each.prior.grid)] for each in structures]
-        self.boxes = np.column_stack([corners, [each.shape for each in crops], starts[:-1]])
+        parts: dict[tuple[int, int], list[Structure]] = {}
+        for each in structures:
+            tissue = atlas.tissue_names.index(str(atlas.tissue_of(each)))
+            parts.setdefault((tissue, each.code or 0), []).append(each)
+        rows = sorted(parts)
+        tissues, self.codes = np.array(rows, np.uint16).T
+        self.firsts = np.searchsorted(tissues, np.arange(len(atlas.tissues) + 1))
+        priors = [atlas.joined(parts[row], margin=1) for row in rows]
+        self.priors = np.concatenate([each.data.ravel() for each in priors])
+        corners = [[part.start for part in atlas.grid.box_of(each.grid)] for each in priors]
+        starts = np.cumsum([0, *(each.data.size for each in priors[:-1])])
+        self.boxes = np.column_stack([corners, [each.grid.shape for each in priors], starts])
 
         sizes = np.ceil(atlas.grid.spacing * atlas.grid.shape / tuning.FAR_MM).astype(int)
         coarse = regridded(atlas.grid, tuple(sizes.tolist()))
-        far = np.stack([resample(shrink(each.prior, tuning.FAR_MM), coarse) for each in structures])
-        self.far = tuning.FAR_WEIGHT * (smooth(far, 1.0) + 1e-4 * smooth(far, 5.0)) + F32(1e-15)
-        self.to_far = (sizes / atlas.grid.shape).astype(F32)[:, None]
+        near = np.stack([resample(shrink(each, tuning.FAR_MM), coarse) for each in priors])
+        self.far = tuning.FAR_WEIGHT * (smooth(near, 1.0) + 1e-4 * smooth(near, 5.0)) + F32(1e-15)
+        self.to_far = (sizes / atlas.grid.shape).astype(F32)
+        self.sole = np.full((*coarse.shape, len(atlas.tissues)), -1, np.int64)
+        for tissue in np.unique(tissues):
+            own = self.far[slice(*self.firsts[tissue : tissue + 2])]
+            alone = own.max(axis=0) >= _SOLE * own.sum(axis=0)
+            self.sole[alone, tissue] = self.firsts[tissue] + own.argmax(axis=0)[alone]
 
     def divide(
         self, places: np.ndarray, fractions: np.ndarray, tissues: np.ndarray, parcelled: np.ndarray
@@ -53,48 +58,29 @@ class Divider:
         fractions : (tissue, point) float32 ndarray
         tissues : (point,) uint8 ndarray
             The tissue whose likeliest structure is the point's label.
-        parcelled : (structure,) bool ndarray
-            The structures whose fractions are kept point by point, and not summed.
+        parcelled : (row,) bool ndarray
+            The rows whose fractions are kept point by point, and not summed.
 
         Returns
         -------
         labels : (point,) uint16 ndarray
-            The structure's place in `codes`; past their end if the tissue has none.
-        sums : (structure,) ndarray
+            The row; one past the last if the tissue has none.
+        sums : (row,) ndarray
         kept : (point,) float32 ndarray
         """
         labels = np.full(len(tissues), len(self.codes), np.uint16)
         kept = np.zeros(len(tissues), F32)
-        table = self.priors, self.boxes, self.firsts, parcelled
+        table = self.priors, self.boxes, self.firsts, self.sole, self.to_far, parcelled
 
         def run(span: tuple[int, int]) -> np.ndarray:
             sums, points = np.zeros(len(self.codes)), np.arange(*span)
             given, found = (places, fractions, tissues), (labels, kept, sums)
             points = points[: _divide(*table, *given, points, np.empty((0, 0), F32), *found)]
-            far = interpolate(
-                self.far, (places[:, points] + F32(0.5)) * self.to_far - F32(0.5), fill=None
-            )
-            _divide(*table, *given, points, far, *found)
+            cells = (places[:, points] + F32(0.5)) * self.to_far[:, None] - F32(0.5)
+            _divide(*table, *given, points, interpolate(self.far, cells, fill=None), *found)
             return sums
 
         return labels, np.sum(parallel_map(run, spans(len(tissues), _PIECE)), axis=0), kept
-
-
-@kernel
-def _prior_at(priors: np.ndarray, boxes: np.ndarray, row: int, x: F32, y: F32, z: F32) -> F32:
-    x, y, z = x - F32(boxes[row, 0]), y - F32(boxes[row, 1]), z - F32(boxes[row, 2])
-    nx, ny, nz = boxes[row, 3], boxes[row, 4], boxes[row, 5]
-    if not (0 < x < nx - 1 and 0 < y < ny - 1 and 0 < z < nz - 1):
-        return F32(0)
-    i, j, k = int(x), int(y), int(z)
-    x, y, z = x - F32(i), y - F32(j), z - F32(k)
-    first, total = boxes[row, 6] + (i * ny + j) * nz + k, F32(0)
-    for corner in range(4):
-        a, b = corner >> 1, corner & 1
-        at = np.uint64(first + (a * ny + b) * nz)
-        along = priors[at] + z * (priors[at + np.uint64(1)] - priors[at])
-        total += along * (x if a else F32(1) - x) * (y if b else F32(1) - y)
-    return total
 
 
 @kernel
@@ -102,6 +88,8 @@ def _divide(
     priors: np.ndarray,
     boxes: np.ndarray,
     firsts: np.ndarray,
+    sole: np.ndarray,
+    to_cells: np.ndarray,
     parcelled: np.ndarray,
     places: np.ndarray,
     fractions: np.ndarray,
@@ -114,34 +102,51 @@ def _divide(
 ) -> int:
     """With no `far` priors, the points that need them are moved to the front, and counted."""
     scores, totals = np.zeros(len(boxes)), np.zeros(len(fractions))
-    waiting = 0
+    rivals = np.zeros((len(fractions), 2), np.int64)
+    cell, waiting = np.zeros(3, np.int64), 0
     for index in range(len(points)):
         point, sure = points[index], True
-        x, y, z = places[0, point], places[1, point], places[2, point]
+        for axis in range(3):
+            at = int((places[axis, point] + 0.5) * to_cells[axis])
+            cell[axis] = min(max(at, 0), sole.shape[axis] - 1)
         for tissue in range(len(fractions)):
-            totals[tissue] = 0
-            if fractions[tissue, point] > 0 or tissue == tissues[point]:
-                for row in range(firsts[tissue], firsts[tissue + 1]):
-                    prior = float(_prior_at(priors, boxes, row, x, y, z))
-                    scores[row] = (prior + (far[row, index] if len(far) else 0)) ** 2
-                    totals[tissue] += scores[row]
-                sure &= totals[tissue] > _SURE * _SURE
+            first, stop = firsts[tissue], firsts[tissue + 1]
+            if fractions[tissue, point] <= 0 and tissue != tissues[point]:
+                stop = first
+            elif sole[cell[0], cell[1], cell[2], tissue] >= 0:
+                first = sole[cell[0], cell[1], cell[2], tissue]
+                stop = first + 1
+            rivals[tissue, 0], rivals[tissue, 1], totals[tissue] = first, stop, 0
+            for row in range(first, stop):
+                prior = float(stop == first + 1)
+                if len(far) and not prior:
+                    prior = float(far[row, index])
+                x = places[0, point] - boxes[row, 0]
+                y = places[1, point] - boxes[row, 1]
+                z = places[2, point] - boxes[row, 2]
+                nx, ny, nz = boxes[row, 3], boxes[row, 4], boxes[row, 5]
+                if prior < 1 and 0 < x < nx - 1 and 0 < y < ny - 1 and 0 < z < nz - 1:
+                    i, j, k = int(x), int(y), int(z)
+                    for corner in range(4):
+                        a, b = i + (corner >> 1), j + (corner & 1)
+                        at = boxes[row, 6] + (a * ny + b) * nz + k
+                        along = priors[at] + (z - k) * (priors[at + 1] - priors[at])
+                        prior += along * (1 - abs(x - a)) * (1 - abs(y - b))
+                scores[row] = prior * prior
+                totals[tissue] += scores[row]
+            sure &= stop == first or totals[tissue] > _SURE * _SURE
         if not (sure or len(far)):
             points[waiting] = point
             waiting += 1
             continue
         for tissue in range(len(fractions)):
-            if totals[tissue] > 0:
-                best = firsts[tissue]
-                for row in range(firsts[tissue], firsts[tissue + 1]):
-                    if scores[row] > 0:
-                        part = fractions[tissue, point] * scores[row] / totals[tissue]
-                        if parcelled[row]:
-                            kept[point] += part
-                        else:
-                            sums[row] += part
-                        if scores[row] > scores[best]:
-                            best = row
-                if tissue == tissues[point]:
-                    labels[point] = best
+            best = rivals[tissue, 0]
+            for row in range(rivals[tissue, 0], rivals[tissue, 1]):
+                part = fractions[tissue, point] * scores[row] / totals[tissue]
+                if parcelled[row]:
+                    kept[point] += part
+                else:
+                    sums[row] += part
+                if tissue == tissues[point] and scores[row] >= scores[best]:
+                    labels[point], best = row, row
     return waiting

@@ -112,6 +112,7 @@ def fit_tissues(
         model=fitted,
         fit=StartingFit(tissues, main.means, main.covariances),
         outliers=outliers,
+        hard=options.spatial == "graphcut",
     )
 
 
