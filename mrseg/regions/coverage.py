@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from mrseg.core import freesurfer
 from mrseg.core.atlas import Atlas, Parcellation
 from mrseg.core.morphology import dilated, filled
 from mrseg.core.placement import Placement
@@ -27,14 +28,15 @@ def unseen_part(placed: Placement) -> Volume:
 
 
 def cut_structures(atlas: Atlas, unseen: Volume) -> set[int]:
-    """The codes of those that are partly unseen. The outer fluid is cut only where the brain is."""
+    """The codes of those that are partly unseen. Stripping, which takes the outer CSF, cuts none."""
     lost: dict[int, np.ndarray] = {}
     for each in atlas.structures:
         if each.code and atlas.tissue_of(each):
             prior = each.prior.crop(_EVERY_SECOND)
             part = (prior.data * resample(unseen, prior.grid, fill=None)).sum()
             lost[each.code] = lost.get(each.code, 0) + np.array([part, prior.data.sum()])
-    return {code for code, (part, whole) in lost.items() if part > tuning.CUT_PART * whole}
+    cut = {code for code, (part, whole) in lost.items() if part > tuning.CUT_PART * whole}
+    return set() if atlas.freesurfer and cut == {freesurfer.OUTER_CSF} else cut
 
 
 def cut_parcels(atlas: Atlas, parcellation: Parcellation, unseen: Volume) -> set[int]:

@@ -1,4 +1,4 @@
-"""The deep nuclei and the choroid plexus, which have intensities of their own."""
+"""The deep nuclei, the hippocampus and the choroid plexus, which have intensities of their own."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from mrseg.core.volume import Grid, Volume
 from mrseg.regions import tuning
 
 F32 = np.float32
+_GREY_ONLY = (*freesurfer.HIPPOCAMPUS, *freesurfer.AMYGDALA)
 _MARGIN = 2  # voxels round a prior, for its blur
 
 
@@ -27,12 +28,37 @@ class Nuclei:
     parts: np.ndarray
     best: np.ndarray  # (point,): the code of the likeliest, or 0 if that is none of these
 
+    def take_from(self, fractions: np.ndarray) -> dict[int, float]:
+        """Take their part out of the (3, point) fractions of GM, WM and CSF. Returns its sums."""
+        amounts = np.empty_like(self.parts)
+        plexus, grey = (
+            np.isin(self.codes, each) for each in (freesurfer.CHOROID_PLEXUS, _GREY_ONLY)
+        )
+        amounts[plexus] = self.parts[plexus] * fractions.sum(axis=0)
+        fractions *= 1 - self.parts[plexus].sum(axis=0)
+        amounts[~plexus] = self.parts[~plexus] * fractions[:2].sum(axis=0)
+        fractions[:2] *= np.maximum(1 - self.parts[~plexus & ~grey].sum(axis=0), 0)
+        wanted = amounts[grey].sum(axis=0)
+        given = np.minimum(wanted, fractions[0])
+        amounts[grey] *= given / (wanted + F32(1e-20))
+        fractions[0] -= given
+        voxels: dict[int, float] = {}
+        for code, total in zip(self.codes.tolist(), amounts.sum(axis=1, dtype=float), strict=True):
+            voxels[code] = voxels.get(code, 0) + float(total)
+        return voxels
+
+    def labels(self, tissues: np.ndarray) -> np.ndarray:
+        """(point,): `best`, where the (3, point) bool labels of GM, WM and CSF allow it."""
+        grey, white, fluid = tissues
+        allowed = grey | (white & ~np.isin(self.best, _GREY_ONLY))
+        return self.best * (allowed | (fluid & np.isin(self.best, freesurfer.CHOROID_PLEXUS)))
+
 
 def whole_structures(atlas: Atlas) -> list[Structure]:
-    """Those that are not bound to one tissue."""
+    """Those that are told by an intensity of their own."""
     if not atlas.freesurfer or not set(TISSUES) <= set(atlas.tissue_names):
         return []
-    codes = (*freesurfer.NUCLEI, *freesurfer.CHOROID_PLEXUS, *tuning.GREY_ONLY)
+    codes = (*freesurfer.NUCLEI, *freesurfer.CHOROID_PLEXUS, *_GREY_ONLY)
     return [each for each in atlas.structures if each.code in codes]
 
 

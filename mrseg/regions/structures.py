@@ -42,9 +42,12 @@ class Divider:
         self.to_far = (sizes / atlas.grid.shape).astype(F32)
         self.sole = np.full((*coarse.shape, len(atlas.tissues)), -1, np.int64)
         for tissue in np.unique(tissues):
-            own = self.far[slice(*self.firsts[tissue : tissue + 2])]
+            own = self.far[self.rows_of(tissue)]
             alone = own.max(axis=0) >= _SOLE * own.sum(axis=0)
             self.sole[alone, tissue] = self.firsts[tissue] + own.argmax(axis=0)[alone]
+
+    def rows_of(self, tissue: int) -> slice:
+        return slice(*self.firsts[tissue : tissue + 2])
 
     def divide(
         self, places: np.ndarray, fractions: np.ndarray, tissues: np.ndarray, parcelled: np.ndarray
@@ -118,7 +121,7 @@ def _divide(
                 stop = first + 1
             rivals[tissue, 0], rivals[tissue, 1], totals[tissue] = first, stop, 0
             for row in range(first, stop):
-                prior = float(stop == first + 1)
+                prior = 1.0 if stop == first + 1 else 0.0
                 if len(far) and not prior:
                     prior = float(far[row, index])
                 x = places[0, point] - boxes[row, 0]

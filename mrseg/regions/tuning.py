@@ -4,7 +4,6 @@ from mrseg.core import freesurfer
 
 FAR_MM, FAR_WEIGHT = 6.0, 0.01  # where the warp has missed, a structure is the nearest of its kind
 
-GREY_ONLY = (*freesurfer.HIPPOCAMPUS, *freesurfer.AMYGDALA)
 # Nuclei. Spreads are parts of the gap between GM's and WM's intensities.
 PRIOR_BLUR_MM, IMAGE_BLUR_MM = 0.9, 0.5
 LEAST_PRIOR = 0.005
