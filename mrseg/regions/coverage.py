@@ -28,7 +28,7 @@ def unseen_part(placed: Placement) -> Volume:
 
 
 def cut_structures(atlas: Atlas, unseen: Volume) -> set[int]:
-    """The codes of those that are partly unseen. Stripping, which takes the outer CSF, cuts none."""
+    """The codes of those that are partly unseen. Stripping off the outer CSF cuts none."""
     lost: dict[int, np.ndarray] = {}
     for each in atlas.structures:
         if each.code and atlas.tissue_of(each):
