@@ -79,7 +79,8 @@ class RegionLabeller:
         return voxels
 
     def _take_rest(self, fractions: np.ndarray, labels: np.ndarray) -> dict[int, float]:
-        atlas, whole, voxels = self.atlas, whole_structures(self.atlas), {}
+        atlas, whole = self.atlas, whole_structures(self.atlas)
+        voxels: dict[int, float] = {}
         divider = Divider(atlas, [each for each in self._inside if each not in whole])
         codes = np.append(divider.codes, np.uint16(0))
         parcelled = np.zeros(len(codes), bool)
