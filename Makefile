@@ -34,9 +34,9 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@ $(VENV)/.run
 
-.PHONY: check-slurm check-image check-bids check-transforms pins
+.PHONY: check-slurm check-image check-bids check-mrtrix check-transforms pins
 
-check-slurm check-image check-bids check-transforms: check-%: $(VENV)/.run  ## STUDY=DIR gives your own BIDS data
+check-slurm check-image check-bids check-mrtrix check-transforms: check-%: $(VENV)/.run  ## STUDY=DIR gives your own BIDS data
 	BIN=$(BIN) checks/$*.sh
 
 pins:  ## the image's dependencies, anew from pyproject.toml; needs uv

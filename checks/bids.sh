@@ -11,7 +11,9 @@ run_locally
 check "$scratch/local"
 echo "== with every optional output"
 "$BIN/mrseg" run "$STUDY" "$scratch/all" participant --contrasts T1w T2w --standard-space --student-t \
-    --standard-resolution 2 --aligned-scans
+    --standard-resolution 2 --aligned-scans --fill-lesions --nuisance-masks --five-tissue \
+    --parcellation "$checks/../data/atlases/mrseg_atlases/population/DKT.nii.gz"
+"$BIN/mrseg" run "$STUDY" "$scratch/all" group
 check "$scratch/all"
 echo "== with an atlas of four classes, a lesion mask and rarer names"
 "$BIN/python" "$checks/simulate_rarities.py" "$scratch/rare" "$scratch/atlas"

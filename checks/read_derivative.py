@@ -15,7 +15,7 @@ for suffix in ("dseg", "probseg", "mask"):
     assert indexed, suffix
     assert indexed == set(root.rglob(f"*_{suffix}.nii.gz")), suffix
 
-labels = layout.get(suffix="dseg", extension=".nii.gz")
+labels = layout.get(suffix="dseg", desc=None, extension=".nii.gz")
 for file in labels:
     subject, session = file.entities["subject"], file.entities.get("session")
     found = collect_derivatives(root, subject, [SPACE], session_id=session)

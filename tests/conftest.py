@@ -40,6 +40,14 @@ def head_result(head_file):
 
 
 @pytest.fixture(scope="session")
+def lesioned_head():
+    """A T1 and a FLAIR at 3 mm, with 20 ml of WM lesions."""
+    from mrseg.validation.phantom import simulate
+
+    return simulate(3.0, contrasts=("T1w", "FLAIR"), lesions=20)
+
+
+@pytest.fixture(scope="session")
 def with_volumes():
     """Gives a segmentation other volumes, from millilitres by name."""
     from dataclasses import replace

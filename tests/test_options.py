@@ -20,6 +20,8 @@ AUTO = {"no_atlas": True, "classes": "auto"}
         {"no_atlas": True, "atlas": "mine"},
         {"no_atlas": True, "init": "atlas"},
         {"no_atlas": True, "standard_space": True},
+        {"no_atlas": True, "parcellation": "lobes.nii"},
+        {"no_atlas": True, "five_tissue": True},
         {"standard_resolution": 1},
         {"standard_resolution": 1, "standard_space": True, "atlas": "mine"},
         {"no_atlas": True, "classes": 4, "selection": "bic"},

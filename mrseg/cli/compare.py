@@ -13,15 +13,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("truth", type=Path, metavar="TRUTH", help="the true labels, on any grid")
     parser.add_argument(
         "--order",
-        default="bids",
         help="what the codes of LABELS mean: the tissues of 1, 2 and 3 (CSF,GM,WM), each tissue's "
-        "codes (GM=3+42,WM=2+41,CSF=4), or bids, spm, fast, brainweb or brainweb20 "
-        "(default bids: GM,WM,CSF)",
+        "codes (GM=3+42,WM=2+41,CSF=4), or bids, spm, fast, brainweb, brainweb20 or regions "
+        "(default regions for FreeSurfer's codes or named regions, else bids: GM,WM,CSF)",
     )
     parser.add_argument(
         "--truth-order",
         metavar="ORDER",
-        help="the same for TRUTH (default bids, or BrainWeb's codes for a file with its name)",
+        help="the same for TRUTH (by default also BrainWeb's codes, for a file with its name)",
     )
 
 

@@ -41,7 +41,14 @@ def _add_conditions(parser: argparse.ArgumentParser) -> None:
         text = f"{what} (default {' '.join(map(str, levels))})"
         parser.add_argument(name, type=float, nargs="+", default=levels, metavar="P", help=text)
     parser.add_argument(
-        "--contrast", nargs="+", default=["T1w"], choices=("T1w", "T2w", "PDw"), help="default T1w"
+        "--contrast",
+        nargs="+",
+        default=["T1w"],
+        metavar="C",
+        help="T1w (the default), T2w, PDw or FLAIR; or several of one head, as T1w+FLAIR",
+    )
+    parser.add_argument(
+        "--lesions", type=float, default=0.0, metavar="ML", help="plant WM lesions, and score them"
     )
     parser.add_argument("--voxel-size", type=float, default=1.0, metavar="MM", help="default 1")
     parser.add_argument(
@@ -62,7 +69,8 @@ def run(args: argparse.Namespace) -> int:
     if args.source == "brainweb":
         trials, provenance = brainweb.find_trials(args.folder), summary.BRAINWEB
     else:
-        trials = phantom_trials(args.voxel_size, args.noise, args.rf, args.contrast, args.seed)
+        conditions = args.voxel_size, args.noise, args.rf, args.contrast
+        trials = phantom_trials(*conditions, args.seed, args.lesions)
         provenance = summary.PHANTOM
     outcome = summary.validate(
         trials,

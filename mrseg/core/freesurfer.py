@@ -47,6 +47,11 @@ _MIDLINE = {
     OUTER_CSF: ("CSF", "#3c3c3c"),
     WM_LESION: ("WM-hypointensities", "#c846ff"),
     OPTIC_CHIASM: ("Optic-Chiasm", "#eaa91e"),
+    251: ("CC_Posterior", "#000040"),
+    252: ("CC_Mid_Posterior", "#000070"),
+    253: ("CC_Central", "#0000a0"),
+    254: ("CC_Mid_Anterior", "#0000d0"),
+    255: ("CC_Anterior", "#0000ff"),
 }
 # Desikan and Killiany's parcels, of which DKT keeps 31, by lobe: (number, name, colour).
 _PARCELS = {

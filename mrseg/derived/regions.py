@@ -149,7 +149,7 @@ def _sums(ml: Mapping[int, float], sided: bool) -> Iterator[Region]:
 
 def _without_sides(ml: Mapping[int, float]) -> tuple[dict[int, float], dict[int, int]]:
     """Each pair as one region, and the new code of each old one. Unknown codes may have a side."""
-    recoded = fs.WITHOUT_SIDE | {code: code for code in (*fs.MIDLINE, *fs.CORPUS_CALLOSUM)}
+    recoded = fs.WITHOUT_SIDE | {code: code for code in fs.MIDLINE}
     merged: dict[int, float] = {}
     for code in sorted(ml.keys() & recoded.keys()):
         merged[recoded[code]] = merged.get(recoded[code], 0) + ml[code]

@@ -161,13 +161,13 @@ def read_codes(model: Model) -> Volume:
 
 def _load_pair(
     path: Path, contrast: str, layouts: list[Layout], model: Model
-) -> tuple[Scan, Tissues]:
+) -> tuple[tuple[Scan], Tissues]:
     volume, whole = _read(path, layouts), _read_truth(model)
     seen = truth.on_grid(whole, volume.grid)
     if seen.ml < 0.95 * whole.ml:
         raise InputError(f"{path}: does not lie over its truth; {_again(path)}")
     source = Source(path.name, volume.affine, path, contrast=contrast)
-    return Scan(volume.data.clip(0), volume.affine, source=source), seen
+    return (Scan(volume.data.clip(0), volume.affine, source=source),), seen
 
 
 def _read_truth(model: Model) -> Tissues:

@@ -23,10 +23,17 @@ from mrseg.core.volume import Grid, Scan, Source, Volume
 from mrseg.errors import OptionError
 from mrseg.io.atlases import phantom_anatomy
 from mrseg.io.nifti import save_volume
+from mrseg.validation.plaques import plant
 from mrseg.validation.truth import label_fractions, largest
 
 # GM, WM and CSF, as fractions of the brightest of them.
-SIGNALS = {"T1w": (0.72, 1.0, 0.28), "T2w": (0.48, 0.36, 1.0), "PDw": (0.93, 0.76, 1.0)}
+SIGNALS = {
+    "T1w": (0.72, 1.0, 0.28),
+    "T2w": (0.48, 0.36, 1.0),
+    "PDw": (0.93, 0.76, 1.0),
+    "FLAIR": (1.0, 0.8, 0.12),
+}
+LESION_SIGNALS = {"T1w": 0.68, "T2w": 0.7, "PDw": 0.98, "FLAIR": 1.4}
 BRIGHTEST = 1000.0
 
 _FIELD_OF_VIEW_MM = np.array([180.0, 216.0, 180.0])
@@ -42,6 +49,7 @@ class Anatomy:
     grid: Grid
     fractions: np.ndarray  # (tissue, x, y, z) float32, in the order of TISSUES
     to_atlas: Transform  # the true one
+    lesions: np.ndarray | None = None  # float32: the part of a voxel that is lesion, within WM's
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +61,7 @@ class Phantom:
     labels: np.ndarray  # uint8: GM 1, WM 2, CSF 3
     fields: tuple[np.ndarray, ...]  # each scan's true bias field
     to_atlas: Transform
+    lesions: np.ndarray | None = None  # as in `Anatomy`
 
     @property
     def grid(self) -> Grid:
@@ -86,18 +95,25 @@ def simulate(
     tilt: float = 8.0,
     subject: int = 0,
     seed: int = 0,
+    lesions: float = 0.0,
 ) -> Phantom:
     """Scan one simulated subject. `subject` picks the anatomy; `seed` its place, field and noise.
 
     `noise` is Rician, in percent of the brightest tissue. The field spans 1 ± `rf`/200 over the
     brain. The head turns by up to `tilt` degrees about each axis; without `head` it is stripped.
+    `lesions` is the millilitres of WM lesion to plant.
     """
-    anatomy = build_anatomy(voxel_mm, tilt=tilt, subject=subject, seed=seed)
+    anatomy = build_anatomy(voxel_mm, tilt=tilt, subject=subject, seed=seed, lesions=lesions)
     return acquire(anatomy, contrasts=contrasts, noise=noise, rf=rf, head=head, seed=seed)
 
 
 def build_anatomy(
-    voxel_mm: float | Sequence[float] = 2.0, *, tilt: float = 8.0, subject: int = 0, seed: int = 0
+    voxel_mm: float | Sequence[float] = 2.0,
+    *,
+    tilt: float = 8.0,
+    subject: int = 0,
+    seed: int = 0,
+    lesions: float = 0.0,
 ) -> Anatomy:
     """The slow half of `simulate`, which many scans may share."""
     spacing = np.broadcast_to(np.asarray(voxel_mm, float), 3)
@@ -113,7 +129,15 @@ def build_anatomy(
     )
     turn = Rotation.from_euler("xyz", posing.uniform(-tilt, tilt, 3), degrees=True).as_matrix()
     to_atlas = _random_warp(_affine(turn, centre + posing.uniform(-2, 2, 3)), shaping)
-    return Anatomy(grid, _fractions(_claims(phantom_anatomy(), shaping), grid, to_atlas), to_atlas)
+    atlas = phantom_anatomy()
+    fractions = _fractions(_claims(atlas, shaping), grid, to_atlas)
+    if not lesions:
+        return Anatomy(grid, fractions, to_atlas)
+    assert atlas.ventricles is not None
+    ventricles = resample(Volume(atlas.ventricles, atlas.grid.affine), grid, to_atlas) > 0.3
+    return Anatomy(
+        grid, fractions, to_atlas, plant(fractions[1], ventricles, grid, lesions, shaping)
+    )
 
 
 def acquire(
@@ -134,14 +158,17 @@ def acquire(
         random = np.random.default_rng([2, seed, index])
         field = _coil_field(grid, brain, rf, random)
         signal = np.einsum("t,t...", np.array(SIGNALS[contrast], np.float32), anatomy.fractions)
+        if anatomy.lesions is not None:
+            signal += (LESION_SIGNALS[contrast] - SIGNALS[contrast][1]) * anatomy.lesions
         signal += (1 - filled) * resample(_scalp(contrast), grid, anatomy.to_atlas, fill=None)
         data = np.rint(BRIGHTEST * _rician(signal * field, noise / 100, random))
         source = Source(f"phantom_{contrast}.nii.gz", grid.affine, contrast=contrast)
         scans.append(Scan(data if head else data * brain, grid.affine, source=source))
         fields.append(field)
     fractions = dict(zip(TISSUES, anatomy.fractions * brain, strict=True))
+    labels = label_fractions(fractions)
     return Phantom(
-        tuple(scans), fractions, label_fractions(fractions), tuple(fields), anatomy.to_atlas
+        tuple(scans), fractions, labels, tuple(fields), anatomy.to_atlas, anatomy.lesions
     )
 
 
@@ -209,7 +236,7 @@ def _scalp(contrast: str) -> Volume:
     white = atlas.prior_of("WM") > 0.9
     images = (atlas.templates[name].data for name in ("T1w", "T2w"))
     t1, t2 = (image / np.median(image[white]) for image in images)
-    template = {"T1w": t1, "T2w": t2, "PDw": (t1 + t2) / 2}[contrast]
+    template = {"T1w": t1, "T2w": t2, "PDw": (t1 + t2) / 2, "FLAIR": t1}[contrast]
     scalp = 1.6 * SIGNALS[contrast][1] * np.clip(template - 0.15, 0, 1.2) ** 1.3
     scalp[ndimage.binary_dilation(atlas.intracranial.data > 0.5, iterations=2)] = 0.08  # bone
     inner = (slice(1, -1),) * 3  # the template fades in its outermost voxels

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import csv
 import math
 from collections.abc import Mapping, Sequence
-from io import StringIO
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from mrseg.core.atlas import TISSUES
+from mrseg.core.morphology import pieces
 from mrseg.core.threads import parallel_map
 from mrseg.core.volume import Grid
+from mrseg.io import tsv
 from mrseg.validation.truth import Tissues
 
 Row = dict[str, str | float]
 
 
 def score(found: Tissues, truth: Tissues) -> list[Row]:
-    """A row for each tissue. Both lie on one grid; a measure that is undefined is NaN.
+    """A row for each tissue, and for any lesions. Both lie on one grid; undefined is NaN.
 
     Volumes are summed fractions if both have them, and else counts of labels.
     """
@@ -27,23 +27,48 @@ def score(found: Tissues, truth: Tissues) -> list[Row]:
 
     def measure(tissue: str) -> Row:
         ours, true = (one.labels == TISSUES.index(tissue) + 1 for one in (found, truth))
-        shared, joint = _count(ours & true), _count(ours | true)
-        sizes: Sequence[float] = _count(ours), _count(true)
-        fuzzy: Row = {}
+        row: Row = {"tissue": tissue} | overlap(ours, true, truth.grid)
         if found.fractions and truth.fractions:
-            maps = found.fractions[tissue], truth.fractions[tissue]
-            sizes = [one.sum(dtype=float) for one in maps]
-            fuzzy["rmse"] = math.sqrt(np.square((maps[0] - maps[1])[either]).mean(dtype=float))
-        return {
-            "tissue": tissue,
-            "dice": _ratio(2 * shared, shared + joint),
-            "jaccard": _ratio(shared, joint),
-            "volume_error_percent": 100 * (_ratio(*sizes) - 1),
-            "hausdorff95_mm": hausdorff95(ours, true, truth.grid),
-            **fuzzy,
-        }
+            row |= _fuzzy(found.fractions[tissue], truth.fractions[tissue], either)
+        return row
 
-    return parallel_map(measure, TISSUES)
+    rows = parallel_map(measure, TISSUES)
+    if found.lesions is not None and truth.lesions is not None:
+        rows.append(_score_lesions(found.lesions, truth.lesions, truth.grid))
+    return rows
+
+
+def overlap(ours: np.ndarray, true: np.ndarray, grid: Grid) -> Row:
+    """The scores of one mask against another."""
+    shared, joint = _count(ours & true), _count(ours | true)
+    return {
+        "dice": _ratio(2 * shared, shared + joint),
+        "jaccard": _ratio(shared, joint),
+        "volume_error_percent": 100 * (_ratio(_count(ours), _count(true)) - 1),
+        "hausdorff95_mm": hausdorff95(ours, true, grid),
+    }
+
+
+def _fuzzy(ours: np.ndarray, true: np.ndarray, where: np.ndarray) -> Row:
+    squares = np.square((ours - true)[where]).sum(dtype=float)
+    return {
+        "volume_error_percent": 100 * (_ratio(ours.sum(dtype=float), true.sum(dtype=float)) - 1),
+        "rmse": math.sqrt(_ratio(squares, _count(where))),
+    }
+
+
+def _score_lesions(ours: np.ndarray, true: np.ndarray, grid: Grid) -> Row:
+    """Also lesion by lesion: one is matched if any of its voxels is."""
+    found, planted = ours > 0.5, true > 0.5
+    own, theirs = pieces(found), pieces(planted)
+    hits, confirmed = (len(np.unique(each[found & planted])) for each in (theirs, own))
+    return (
+        {"tissue": "WMH"}
+        | overlap(found, planted, grid)
+        | _fuzzy(ours, true, found | planted)
+        | {"lesions_found_percent": 100 * _ratio(hits, theirs.max())}
+        | {"false_lesions": int(own.max()) - confirmed}
+    )
 
 
 def hausdorff95(one: np.ndarray, other: np.ndarray, grid: Grid) -> float:
@@ -82,13 +107,7 @@ def _ratio(top: float, bottom: float) -> float:
 
 def to_tsv(rows: Sequence[Mapping[str, str | float]]) -> str:
     """Missing and undefined values are n/a, as in BIDS."""
-    text = StringIO()
     names = [*max(rows, key=len)]
-    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
-    writer.writerow(names)
-    for row in rows:
-        values = (row.get(name, math.nan) for name in names)
-        writer.writerow(
-            v if isinstance(v, str) else "n/a" if math.isnan(v) else f"{v:.5g}" for v in values
-        )
-    return text.getvalue()
+    cells = (map(row.get, names) for row in rows)
+    # A validation's table has no text of the user's, and its stages' names begin with "+".
+    return tsv.to_tsv([names, *cells], digits=5, escape="stage" not in names)

@@ -45,11 +45,11 @@ class Trial:
 
     name: str
     anatomy: str
-    contrast: str
+    contrast: str  # several of one head are joined by "+"
     noise: float  # percent of the brightest tissue
     rf: float  # percent; NaN if it is not stated
     slice_mm: float
-    load: Callable[[], tuple[Scan, Tissues]]
+    load: Callable[[], tuple[tuple[Scan, ...], Tissues]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,19 +65,23 @@ def phantom_trials(
     rfs: Sequence[float],
     contrasts: Sequence[str] = ("T1w",),
     seed: int = 0,
+    lesions: float = 0.0,
 ) -> list[Trial]:
     """One simulated head under every combination of conditions. Nothing is simulated yet."""
-    anatomy = cache(partial(phantom.build_anatomy, voxel_mm, subject=seed, seed=seed))
+    anatomy = cache(
+        partial(phantom.build_anatomy, voxel_mm, subject=seed, seed=seed, lesions=lesions)
+    )
 
-    def load(contrast: str, noise: float, rf: float) -> tuple[Scan, Tissues]:
-        made = phantom.acquire(anatomy(), contrasts=[contrast], noise=noise, rf=rf, seed=seed)
-        return made.scans[0], Tissues(made.grid, made.labels, made.fractions)
+    def load(contrasts: list[str], noise: float, rf: float) -> tuple[tuple[Scan, ...], Tissues]:
+        made = phantom.acquire(anatomy(), contrasts=contrasts, noise=noise, rf=rf, seed=seed)
+        return made.scans, Tissues(made.grid, made.labels, made.fractions, made.lesions)
 
     trials = []
     for contrast, noise, rf in dict.fromkeys(product(contrasts, noises, rfs)):
-        phantom.check_conditions([contrast], noise, rf)
+        phantom.check_conditions(contrast.split("+"), noise, rf)
         name = f"phantom_{contrast}_{voxel_mm:g}mm_pn{noise:g}_rf{rf:g}"
-        loader = partial(load, contrast, noise, rf)
+        name += f"_wmh{lesions:g}" if lesions else ""
+        loader = partial(load, contrast.split("+"), noise, rf)
         trials.append(Trial(name, "phantom", contrast, noise, rf, voxel_mm, loader))
     return trials
 
@@ -112,9 +116,9 @@ def run_trials(
     with limit_threads(options.threads):
         for number, trial in enumerate(trials, 1):
             try:
-                scan, truth = trial.load()
+                scans, truth = trial.load()
                 mask = truth.labels > 0 if true_mask else None
-                for stage, result in _segment(scan, options, mask, STAGES if stages else {}):
+                for stage, result in _segment(scans, options, mask, STAGES if stages else {}):
                     rows = _rows(trial, stage, result, truth)
                     outcome.rows.extend(rows)
                     if stage == FULL:
@@ -129,15 +133,18 @@ def run_trials(
 
 
 def _segment(
-    scan: Scan, options: Options, mask: np.ndarray | None, stages: Mapping[str, dict[str, Any]]
+    scans: Sequence[Scan],
+    options: Options,
+    mask: np.ndarray | None,
+    stages: Mapping[str, dict[str, Any]],
 ) -> Iterator[tuple[str, Segmentation]]:
     from mrseg import pipeline
     from mrseg.registration.masks import DrawnMask
 
     def given(voxels: np.ndarray) -> DrawnMask:
-        return DrawnMask(Volume(voxels, scan.affine), "the mask")
+        return DrawnMask(Volume(voxels, scans[0].affine), "the mask")
 
-    inputs = pipeline.load_inputs([scan], options)
+    inputs = pipeline.load_inputs(scans, options)
     if mask is not None:
         inputs = replace(inputs, mask=given(mask))
     registration = pipeline.register(inputs, options)
@@ -157,7 +164,8 @@ def _rows(trial: Trial, stage: str, result: Segmentation, truth: Tissues) -> lis
     labels = np.zeros(256, np.uint8)
     labels[[result.codes[tissue] for tissue in TISSUES]] = 1, 2, 3
     conditions = ("anatomy", "contrast", "slice_mm", "noise", "rf")
+    found = Tissues(truth.grid, labels[result.labels], result.fractions, result.wmh)
     return [
         {"scan": trial.name, **row, "stage": stage, **{k: getattr(trial, k) for k in conditions}}
-        for row in score(Tissues(truth.grid, labels[result.labels], result.fractions), truth)
+        for row in score(found, truth)
     ]

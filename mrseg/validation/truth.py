@@ -32,6 +32,7 @@ class Tissues:
     grid: Grid
     labels: np.ndarray  # uint8: GM 1, WM 2, CSF 3
     fractions: Mapping[str, np.ndarray] | None = None
+    lesions: np.ndarray | None = None  # the fraction that is WM lesion, if it is to be scored
 
     @property
     def ml(self) -> float:
@@ -44,7 +45,7 @@ def parse_order(text: str) -> Order:
         return ORDERS[text.lower()]
     refusal = OptionError(
         f"{text!r} is not a label order; give each tissue once, as CSF,GM,WM or as "
-        f"GM=3+42,WM=2+41,CSF=4, or one of {', '.join(ORDERS)}"
+        f"GM=3+42,WM=2+41,CSF=4, or one of {', '.join(ORDERS)}, regions"
     )
     items = [item.strip().partition("=") for item in text.upper().split(",")]
     try:
@@ -71,8 +72,7 @@ def from_codes(volume: Volume, order: Order, name: str) -> Tissues:
         raise InputError(f"{name}: holds values that are not whole; give labels, not a map")
     labels = np.zeros_like(codes, np.uint8)
     for label, tissue in enumerate(TISSUES, 1):
-        for code in order[tissue]:
-            labels[codes == code] = label
+        labels[np.isin(codes, order[tissue])] = label
     if not labels.any():
         raise InputError(f"{name}: holds none of {spell_order(order)}; state its label order")
     return Tissues(volume.grid, labels)

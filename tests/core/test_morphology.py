@@ -3,7 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from mrseg.core.morphology import boundary, dilated, dilated_by_ball, filled, flood, neighbour_sums
+from mrseg.core.morphology import (
+    boundary,
+    dilated,
+    dilated_by_ball,
+    filled,
+    flood,
+    neighbour_sums,
+    pieces,
+)
 
 seeds = st.integers(0, 2**32 - 1)
 shapes = st.tuples(*[st.integers(1, 12)] * 3)
@@ -50,3 +58,9 @@ def test_dilation_by_a_ball_equals_a_threshold_on_distance(seed, dimensions):
     mask.flat[5] = True
     expected = ndimage.distance_transform_edt(~mask, spacing) <= 3.3
     assert np.array_equal(dilated_by_ball(mask, 3.3, spacing), expected)
+
+
+@given(seeds, shapes)
+def test_pieces_are_scipys(seed, shape):
+    mask = np.random.default_rng(seed).random(shape) < 0.1
+    assert np.array_equal(pieces(mask), ndimage.label(mask, np.ones((3, 3, 3)))[0])

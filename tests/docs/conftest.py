@@ -14,7 +14,7 @@ from mrseg.core.volume import Volume
 from mrseg.io import names
 from mrseg.io.atlases import load_atlas
 from mrseg.io.nifti import save_volume
-from mrseg.validation.phantom import SIGNALS, acquire, build_anatomy
+from mrseg.validation.phantom import acquire, build_anatomy
 
 VOXEL_MM = 4.0
 BRAINWEB_TRUTH = "phantom_1.0mm_normal_crisp"
@@ -34,6 +34,8 @@ class Inputs:
             "DIR": self.brainweb_downloads,
             f"{BRAINWEB_TRUTH}.rawb.gz": self.brainweb_raw,
             "study": self.study,
+            "cohort": self.cohort,
+            "atlas-Quadrants_dseg.nii.gz": self.quadrants,
             "mni_regions.nii.gz": self.atlas_regions,
             "my-atlas": self.atlas,
             "photo.jpg": self.photo,
@@ -63,7 +65,7 @@ class Inputs:
             data = (
                 acquire(
                     self.anatomy,
-                    contrasts=[contrast if contrast in SIGNALS else "PDw"],
+                    contrasts=[contrast],
                     head="brain" not in path.name,
                     seed=zlib.crc32(path.name.encode()),
                 )
@@ -91,6 +93,15 @@ class Inputs:
             self.save(scan.data, folder / name / f"anat/{name}_T1w.nii.gz")
             rows.append(f"{name}\t{age}\t{sex}")
         (folder / "participants.tsv").write_text("\n".join(rows) + "\n")
+
+    def cohort(self, folder):
+        self.bids(folder)
+        self.image(folder / "sub-01/anat/sub-01_FLAIR.nii.gz")
+
+    def quadrants(self, path):
+        grid = load_atlas().grid
+        x, y, _ = grid.points()
+        save_volume(Volume(1 + (x > 0) + 2 * (y > 0), grid.affine), path)
 
     def atlas_regions(self, path):
         atlas = load_atlas()

@@ -33,7 +33,8 @@ def write_raw(path, values, dtype="u1"):
 
 def load_only(folder):
     (trial,) = find_trials(folder)
-    return trial.load()
+    (scan,), truth = trial.load()
+    return scan, truth
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,7 @@ def test_thick_slices_meet_a_nifti_truth_that_lost_its_origin(codes, tmp_path):
     write_raw(tmp_path / "pd_icbm_normal_5mm_pn0_rf40.rawb", codes[..., :180:5])
     (trial,) = find_trials(tmp_path)
     assert (trial.contrast, trial.slice_mm, trial.noise, trial.rf) == ("PDw", 5, 0, 40)
-    scan, truth = trial.load()
+    (scan,), truth = trial.load()
     assert scan.grid.spacing.tolist() == [1, 1, 5]
     assert np.array_equal(truth.labels == 2, scan.data == 3)
 

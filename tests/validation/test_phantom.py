@@ -81,3 +81,12 @@ def test_saved_scans_read_back(anatomy, tmp_path):
 def test_impossible_scans_are_refused(anatomy, bad):
     with pytest.raises(OptionError):
         acquire(anatomy, **bad)
+
+
+def test_lesions_have_their_volume_lie_in_wm_and_change_nothing_else(lesioned_head):
+    lesions, sound = lesioned_head.lesions, simulate(3.0, contrasts=("T1w", "FLAIR"))
+    assert lesions.sum() * sound.grid.voxel_ml == pytest.approx(20, rel=1e-3)
+    assert np.all(lesions <= sound.fractions["WM"])
+    for ill, well, sign in zip(lesioned_head.scans, sound.scans, (-1, 1), strict=True):
+        change = ill.data - well.data
+        assert not change[lesions == 0].any() and np.all(sign * change[lesions > 0.5] > 100)

@@ -77,3 +77,12 @@ def test_orders_can_be_stated_in_several_ways(text):
 def test_bad_orders_are_refused(text):
     with pytest.raises(OptionError):
         parse_order(text)
+
+
+def test_lesions_are_matched_one_by_one():
+    ours, true = np.zeros((2, *GRID.shape), np.float32)
+    true[1:3, 1, 1] = true[6, 6, 6] = ours[2:4, 1, 1] = ours[8, 1, 1] = ours[8, 9, 1] = 1
+    labels = blobs(0).labels
+    *_, row = score(Tissues(GRID, labels, None, ours), Tissues(GRID, labels, None, true))
+    assert (row["lesions_found_percent"], row["false_lesions"]) == (50, 2)
+    assert (row["tissue"], row["dice"]) == ("WMH", pytest.approx(2 / 7))

@@ -66,6 +66,15 @@ def test_the_phantom_page_owns_up_and_has_fuzzy_scores(tmp_path):
     assert "no independent test" in (tmp_path / "validation_report.html").read_text("utf-8")
 
 
+def test_planted_lesions_are_scored(tmp_path):
+    conditions = ["--voxel-size", 3, "--noise", 3, "--rf", 20, "--contrast", "T1w+FLAIR"]
+    assert run("validate", "phantom", "-o", tmp_path, "--lesions", 20, *conditions) == 0
+    *tissues, lesions = table((tmp_path / "scores.tsv").read_text())
+    assert [row["false_lesions"] for row in tissues] == ["n/a"] * 3
+    assert (lesions["tissue"], lesions["contrast"]) == ("WMH", "T1w+FLAIR")
+    assert float(lesions["dice"]) > 0.6 and float(lesions["lesions_found_percent"]) > 40
+
+
 @pytest.mark.parametrize(
     "words",
     [
@@ -75,6 +84,9 @@ def test_the_phantom_page_owns_up_and_has_fuzzy_scores(tmp_path):
         ["--noise", "nan"],
         ["--voxel-size", "0"],
         ["--seed", "-1"],
+        ["--contrast", "T1w+DWI"],
+        ["--lesions", "-1", "--voxel-size", "6"],
+        ["--lesions", "900", "--voxel-size", "6"],
     ],
 )
 def test_bad_settings_are_refused_with_nothing_written(tmp_path, words):
