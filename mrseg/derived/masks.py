@@ -47,28 +47,32 @@ def nuisance_mask(segmentation: Segmentation, tissue: str) -> np.ndarray:
 def five_tissues(segmentation: Segmentation) -> np.ndarray:
     """(x, y, z, tissue) float32, in the order of `FIVE_TISSUES`. They sum to 1 in the mask."""
     assert segmentation.regions
-    labels, fractions = segmentation.regions.labels, segmentation.fractions
-    image = np.zeros((*labels.shape, len(FIVE_TISSUES)), np.float32, order="F")
+    box = bounding_box(segmentation.mask)
+    whole = np.zeros((*segmentation.mask.shape, len(FIVE_TISSUES)), np.float32, order="F")
+    image, labels = whole[box], segmentation.regions.labels[box]
+    fractions = {name: each[box] for name, each in segmentation.fractions.items()}
     cortex, nuclei, white, fluid, lesion = np.moveaxis(image, 3, 0)
     if segmentation.wmh is not None:
-        lesion[:] = segmentation.wmh
+        lesion[:] = segmentation.wmh[box]
     white[:], fluid[:] = fractions["WM"] - lesion, fractions["CSF"]
-    for name in fractions.keys() - {"WM", "CSF"}:
+    for name in sorted(fractions.keys() - {"WM", "CSF"}):
         cortex += fractions[name]
 
     def move(where: np.ndarray, sources: list[np.ndarray], target: np.ndarray) -> None:
         for source in sources:
-            target[where] += source[where]
-            source[where] = 0
+            np.add(target, source, out=target, where=where)
+            np.copyto(source, 0, where=where)
 
     # Streamlines end at cortical GM, so none may be left in the tracts or round the nuclei.
     deep = has_codes(labels, fs.DEEP_GM)
-    is_grey = segmentation.labels == segmentation.codes["GM"]
+    is_grey = segmentation.labels[box] == segmentation.codes["GM"]
     move(deep, [cortex, white], nuclei)
     move(has_codes(labels, (*fs.VENTRAL_DC, fs.BRAINSTEM, fs.OPTIC_CHIASM)), [cortex], white)
     move(has_codes(labels, fs.CHOROID_PLEXUS), [cortex, white], fluid)
     move(neighbour_sums(deep, 1) & ~is_grey, [cortex], nuclei)
     if segmentation.lesion_mask is not None:
-        image[segmentation.lesion_mask] = 0
-        lesion[segmentation.lesion_mask] = 1
-    return image.clip(0, 1, out=image)
+        masked = segmentation.lesion_mask[box]
+        image[masked] = 0
+        lesion[masked] = 1
+    image.clip(0, 1, out=image)
+    return whole

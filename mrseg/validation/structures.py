@@ -63,13 +63,18 @@ class NamedMap:
         """FreeSurfer's code for each of its own that has one: by name, if it has a table."""
         if not self.table:
             return {code: code for code in self.counts}
-        found = {code: _FREESURFER.get(_plain(self.names.get(code, ""))) for code in self.counts}
+        found = {code: _FREESURFER.get(_plain(name)) for code, name in self.names.items()}
         return {code: theirs for code, theirs in found.items() if theirs}
+
+    @property
+    def shown(self) -> dict[int, int]:
+        """`freesurfer`, without the codes that only its table has."""
+        return {own: code for own, code in self.freesurfer.items() if own in self.counts}
 
     @property
     def is_freesurfer(self) -> bool:
         """Whether it shows both sides of several of FreeSurfer's structures, and little else."""
-        codes = {own: code for own, code in self.freesurfer.items() if _is_known(code)}
+        codes = {own: code for own, code in self.shown.items() if _is_known(code)}
         present = set(codes.values())
         pairs = sum(
             set(pair) <= present or fs.WITHOUT_SIDE[pair[0]] in present for pair in fs.PAIRS
@@ -94,7 +99,7 @@ class NamedMap:
     def structures(self, sides: bool, parcels: bool) -> dict[str, list[int]]:
         """Its codes by name. Parcels are also cortex; codes with one name are one structure."""
         named, freesurfer = defaultdict(list), self.freesurfer
-        for own in self.counts:
+        for own in sorted(self.counts.keys() | self.names.keys()):
             code = freesurfer.get(own, 0)
             cortex = fs.cortex_of(code)
             for each in filter(None, [cortex, code if parcels or not cortex else None]):
@@ -116,10 +121,12 @@ def score_structures(
 
     Returns a row for each structure that both name, then the names that only each of them has.
     """
-    codes = [set(each.freesurfer.values()) for each in (found, truth)]
+    codes = [set(each.shown.values()) for each in (found, truth)]
     sides = not any(code > fs.BOTH_SIDES and code in fs.NAMES for code in set.union(*codes))
     parcels = all(any(map(fs.cortex_of, own)) for own in codes)
     ours, theirs = (each.structures(sides, parcels) for each in (found, truth))
+    # One that its table names, but that `found` lacks, scores 0.
+    theirs = {name: own for name, own in theirs.items() if truth.counts.keys() & own}
     own_names = {_plain(name): name for name in ours}
     pairs = {name: own_names[_plain(name)] for name in theirs if _plain(name) in own_names}
     box = bounding_box((found.labels.data > 0) | (seen > 0))
@@ -127,7 +134,7 @@ def score_structures(
 
     def measure(name: str) -> Row:
         one, other = np.isin(images[0], ours[pairs[name]]), np.isin(images[1], theirs[name])
-        near = bounding_box(one | other)
+        near = bounding_box(either) if (either := one | other).any() else (slice(1),) * 3
         return (
             {"structure": name}
             | overlap(one[near], other[near], grid)
@@ -137,5 +144,5 @@ def score_structures(
             }
         )
 
-    only_ours = [name for name in ours if name not in pairs.values()]
+    only_ours = [n for n in ours if n not in pairs.values() and found.counts.keys() & ours[n]]
     return parallel_map(measure, list(pairs)), only_ours, [n for n in theirs if n not in pairs]

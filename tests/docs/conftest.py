@@ -5,6 +5,7 @@ import re
 import zlib
 from pathlib import Path
 
+import nibabel as nib
 import numpy as np
 import pytest
 from PIL import Image
@@ -34,6 +35,7 @@ class Inputs:
             "DIR": self.brainweb_downloads,
             f"{BRAINWEB_TRUTH}.rawb.gz": self.brainweb_raw,
             "study": self.study,
+            "aseg.mgz": self.aseg,
             "cohort": self.cohort,
             "atlas-Quadrants_dseg.nii.gz": self.quadrants,
             "mni_regions.nii.gz": self.atlas_regions,
@@ -109,6 +111,11 @@ class Inputs:
 
     def labels(self, path):
         self.save(self.head.labels, path)
+
+    def aseg(self, path):
+        is_left = self.anatomy.to_atlas(self.head.grid.points())[0] < 0
+        codes = np.int32([[0, 42, 41, 43], [0, 3, 2, 4]])[is_left.astype(int), self.head.labels]
+        nib.MGHImage(codes, self.head.grid.affine).to_filename(path)
 
     def brainweb_downloads(self, folder):
         codes = np.array([0, 2, 3, 1], np.uint8)[self.head.labels]

@@ -68,6 +68,11 @@ def test_other_codes_are_matched_by_name(ours, aseg, save):
         compare(ours["regions"], save("theirs", theirs, dict.fromkeys(names, "Mine")))
 
 
+def test_a_structure_that_is_named_but_missing_scores_nothing(ours, aseg, save):
+    lacking = save("lacking", aseg * (aseg != 18), fs.NAMES)
+    assert scores(compare(lacking, ours["regions"]))["Left-Amygdala"]["dice"] == 0
+
+
 def test_a_map_with_no_sides_is_scored_against_both(ours, aseg, save):
     merged = np.vectorize(lambda code: fs.WITHOUT_SIDE.get(code, code))(aseg)
     rows = scores(compare(save("merged", merged), ours["regions"]))
