@@ -73,13 +73,14 @@ def read_lookup(path: Path) -> tuple[dict[int, str], dict[int, str]]:
         raise InputError(f"{path}: no name column; give it the columns index and name")
     legend, colours = {}, {}
     for where, row in rows:
-        index, name = row.get("index", ""), row.get(columns["name"])
+        index = row.get("index", "")
+        name = " ".join(row.get(columns["name"], "").replace("\0", " ").split())
         if not (number := _INDEX.fullmatch(index)):
             raise InputError(f"{where}: the index is {index!r}; give a whole number from 0 up")
         code = int(number[1])
         if code in legend or (code and not name):
             raise InputError(f"{where}: repeats an index or lacks a name; give each index one name")
-        legend[code] = " ".join((name or "").split())
+        legend[code] = name
         if colour := _COLOUR.fullmatch(row.get(columns.get("color", ""), "")):
             colours[code] = f"#{colour[1].lower()}"
     legend.pop(0, None)

@@ -16,6 +16,7 @@ import numpy as np
 from mrseg.core.atlas import TISSUES
 from mrseg.core.results import HeadFit, Registration, Segmentation
 from mrseg.core.volume import Scan, Volume
+from mrseg.derived.masks import NUISANCE, nuisance_mask
 from mrseg.derived.regions import parcel_tables, region_table
 from mrseg.errors import InputError, NotABrainError
 from mrseg.measures import tuning
@@ -199,6 +200,9 @@ def _warnings_about_regions(segmentation: Segmentation, quality: dict[str, float
             f"{'the field of view cuts' if by_view else 'the mask or blank voxels cut'} off part "
             f"of {', '.join(cut[:_MOST_NAMED])}{more}; such regions, and their sums, are n/a"
         )
+    for tissue in NUISANCE if segmentation.options.nuisance_masks else ():
+        if not nuisance_mask(segmentation, tissue).any():
+            yield f"no voxel is pure enough for the nuisance mask of {tissue}, so it is empty"
 
 
 def _warnings_about_unnamed_classes(segmentation: Segmentation) -> Iterator[str]:

@@ -11,6 +11,7 @@ from scipy import ndimage
 from mrseg import OptionError, Result, segment
 from mrseg.core import freesurfer as fs
 from mrseg.derived.lesions import measure_lesions
+from mrseg.measures.checks import assess
 
 FLIPPED = [[2, -1], [0, 1], [1, -1]]
 
@@ -144,6 +145,13 @@ def test_narrow_ventricles_are_eroded_less(head_result):
     mask = Result(replace(whole, scans=(scan,))).nuisance_masks()["CSF"]
     pure = np.isin(whole.regions.labels, fs.LATERAL_VENTRICLE) & (whole.fractions["CSF"] >= 0.9)
     assert np.array_equal(voxels(mask), pure)
+
+
+def test_an_empty_nuisance_mask_is_warned_of(result):
+    whole = result.segmentation
+    mixed = replace(whole, fractions=whole.fractions | {"CSF": 0.8 * whole.fractions["CSF"]})
+    added = set(assess(mixed).warnings) - set(whole.warnings)
+    assert ["nuisance mask of CSF" in each for each in added] == [True]
 
 
 def test_the_five_tissues_fill_the_mask(files, result, paths):

@@ -115,7 +115,7 @@ def test_a_scan_with_no_orientation_takes_no_parcellation(head, tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "index\tname\n0\t\n1\tNA\n2\tlobe é\n",
+        "index\tname\n0\t\n1\tNA\0\n2\tlobe é\n",
         '\ufeffMy atlas\r\n\r\nName;Index\r\nNA;1,0\r\n"lobe\né";2,0\r\n;\r\n',
     ],
 )
