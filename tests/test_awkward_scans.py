@@ -137,8 +137,8 @@ def test_a_cut_off_crown_segments_with_a_warning(run, head, head_result, data, p
     top = np.flatnonzero(head.mask.any(axis=(0, 1)))[-10]
     data[..., top:] = 0
     result = run(data if padded else data[..., :top])
-    assert result.warnings
-    assert all("too low" in warning for warning in result.warnings)
+    assert any("too low" in warning for warning in result.warnings)
+    assert all("too low" in warning or "n/a" in warning for warning in result.warnings)
     same = result.segmentation.labels[..., :top] == head_result.segmentation.labels[..., :top]
     assert same[head.mask[..., :top]].mean() > 0.93
 

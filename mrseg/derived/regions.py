@@ -70,6 +70,8 @@ def region_table(segmentation: Segmentation) -> RegionTable | None:
     found, atlas, scan = segmentation.regions, segmentation.atlas, segmentation.scans[0]
     if found is None or atlas is None or not (scan.source.oriented or atlas.freesurfer):
         return None
+    if atlas.freesurfer and found.cut.intersection(fs.CEREBRAL_WM):
+        found = replace(found, cut=found.cut | {fs.WM_LESION})
     ml = _millilitres(found, scan.grid)
     names, colours = _legend(atlas)
     sums: list[Region] = []
@@ -117,7 +119,6 @@ def _legend(atlas: Atlas) -> tuple[dict[int, str], dict[int, str]]:
     colours = {code: each.colour for code, each in coded if each.colour}
     if parcellation := atlas.cortex_parcellation:
         names, colours = names | parcellation.names, colours | parcellation.colours
-    names.setdefault(fs.WM_LESION, fs.NAMES[fs.WM_LESION])
     if atlas.freesurfer:
         return names | fs.NAMES, fs.COLOURS | colours
     return names, colours

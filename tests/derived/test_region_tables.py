@@ -57,7 +57,7 @@ def test_the_sums_add_up(head_result):
 @given(data=st.data())
 def test_a_row_is_missing_just_if_it_holds_a_cut_region(head_result, data):
     whole = head_result.segmentation
-    code = data.draw(st.sampled_from(sorted(whole.regions.voxels.keys() - {fs.WM_LESION})))
+    code = data.draw(st.sampled_from(sorted(whole.regions.voxels.keys() - {2, 41, fs.WM_LESION})))
 
     def volumes(**changes):
         return region_table(replace(whole, regions=replace(whole.regions, **changes))).volumes_ml
@@ -65,6 +65,12 @@ def test_a_row_is_missing_just_if_it_holds_a_cut_region(head_result, data):
     larger, before = volumes(voxels=whole.regions.voxels | {code: 1e6}), volumes()
     holders = {name for name in before if larger[name] != before[name]} | {"Intracranial"}
     assert {name for name, ml in volumes(cut={code}).items() if math.isnan(ml)} == holders
+
+
+def test_lesions_are_cut_where_the_wm_is(head_result):
+    whole = head_result.segmentation
+    ml = Result(replace(whole, regions=replace(whole.regions, cut=frozenset({41})))).regions
+    assert math.isnan(ml["WM-hypointensities"]) and math.isnan(ml["WMH-deep"])
 
 
 def test_a_short_field_of_view_gives_no_cerebellum(head_file, head_result, read_rows, tmp_path):

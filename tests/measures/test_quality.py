@@ -129,7 +129,9 @@ def test_a_lesion_that_lies_beside_the_head(good, with_volumes):
     def with_lesion(corner):
         labels = good.labels.copy()
         labels[*(slice(start, start + 5) for start in corner)] = 7
-        return with_volumes(good, {"lesion": 3.4} | good.volumes_ml, labels=labels)
+        return with_volumes(
+            good, {"lesion": 3.4} | good.volumes_ml, labels=labels, lesion_mask=labels == 7
+        )
 
     assert assess(with_lesion(np.array(good.labels.shape) // 2)).warnings == ()
     assert "100% of the lesion lies outside" in warning(with_lesion((0, 0, 0)))
@@ -144,6 +146,7 @@ def test_a_blanked_lesion_is_not_missing_brain(good, with_volumes):
         {"lesion": 0.0} | good.volumes_ml,
         scans=(scan,),
         labels=np.where(lesion, np.uint8(7), good.labels),
+        lesion_mask=lesion,
     )
     assert "blank or outside" in warning(replace(good, scans=(scan,)))
     assert assess(hurt).warnings == ()
