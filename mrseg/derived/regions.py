@@ -57,12 +57,20 @@ class RegionTable:
 
     def labels(self) -> np.ndarray:
         """(x, y, z) on the first scan's grid."""
+        return self.recode(self.found.labels)
+
+    def code_of(self, label: int) -> int:
+        """The table's code for a label of `found`."""
+        return label if self.recoded is None else self.recoded.get(label, 0)
+
+    def recode(self, labels: np.ndarray) -> np.ndarray:
+        """Any part of `found`'s map, in the table's codes."""
         if self.recoded is None:
-            return self.found.labels
+            return labels
         largest = max(self.recoded.values(), default=0)
         lookup = np.zeros(1 << 16, np.uint16 if largest < 1 << 16 else np.int32)
         lookup[list(self.recoded)] = list(self.recoded.values())
-        return lookup[self.found.labels]
+        return lookup[labels]
 
 
 def region_table(segmentation: Segmentation) -> RegionTable | None:

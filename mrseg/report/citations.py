@@ -18,8 +18,16 @@ REFERENCES = {
     "Fonov et al., 2011": "Fonov V, Evans AC, Botteron K, Almli CR, McKinstry RC, Collins DL, "
     "Brain Development Cooperative Group (2011). Unbiased average age-appropriate atlases for "
     "pediatric studies. NeuroImage 54(1), 313-327.",
+    "Klein and Tourville, 2012": "Klein A, Tourville J (2012). 101 labeled brain images and a "
+    "consistent human cortical labeling protocol. Front Neurosci 6, 171.",
+    "Lesjak et al., 2018": "Lesjak Ž, Galimzianova A, Koren A, Lukin M, Pernuš F, Likar B, Špiclin "
+    "Ž (2018). A novel public MR image dataset of multiple sclerosis patients with lesion "
+    "segmentations based on multi-rater consensus. Neuroinformatics 16(1), 51-63.",
     "Lowekamp et al., 2013": "Lowekamp BC, Chen DT, Ibáñez L, Blezek D (2013). The design of "
     "SimpleITK. Front Neuroinform 7, 45.",
+    "Manera et al., 2020": "Manera AL, Dadar M, Fonov V, Collins DL (2020). CerebrA, registration "
+    "and manual label correction of Mindboggle-101 atlas for MNI-ICBM152 template. Sci Data 7, "
+    "237.",
     "Mattes et al., 2003": "Mattes D, Haynor DR, Vesselle H, Lewellen TK, Eubank W (2003). PET-CT "
     "image registration in the chest using free-form deformations. IEEE Trans Med Imaging 22(1), "
     "120-128.",
@@ -27,6 +35,7 @@ REFERENCES = {
     "t distribution. Stat Comput 10(4), 339-348.",
     "Schwarz, 1978": "Schwarz G (1978). Estimating the dimension of a model. Ann Stat 6(2), "
     "461-464.",
+    "T1Prep": "Gaser C. T1Prep (software). https://github.com/ChristianGaser/T1Prep.",
     "Van Leemput et al., 1999": "Van Leemput K, Maes F, Vandermeulen D, Suetens P (1999). "
     "Automated model-based bias field correction of MR images of the brain. IEEE Trans Med "
     "Imaging 18(10), 885-896.",

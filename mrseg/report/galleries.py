@@ -10,7 +10,7 @@ import numpy as np
 from mrseg.core.atlas import Atlas
 from mrseg.core.threads import parallel_map
 from mrseg.core.volume import Volume
-from mrseg.report import palette, slices, standard, unexplained
+from mrseg.report import lesions, palette, regions, slices, standard, unexplained
 from mrseg.report.outlines import Layer
 from mrseg.report.pictures import LARGE, Canvas, Gallery, Panel, Tile
 from mrseg.report.slices import Frame, Slice
@@ -133,6 +133,8 @@ def _beside_template(
 GALLERIES: tuple[Callable[[Frame], Gallery | None], ...] = (
     unexplained.gallery,
     tissues,
+    regions.gallery,
+    lesions.gallery,
     maps,
     bias,
     atlas_fit,

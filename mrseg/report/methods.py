@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from string import Template
 from typing import Any
 
 import numpy as np
 
+from mrseg.core.atlas import TISSUES
 from mrseg.core.results import Segmentation
+from mrseg.derived.regions import region_table
 from mrseg.io import findings
 from mrseg.io.names import entities
 from mrseg.report.citations import references
+from mrseg.report.main_regions import has_sums
 from mrseg.version import __version__
 
 _FIRST_RELEASE = "0.1.0"
@@ -55,7 +58,10 @@ class Method:
     warped: bool  # by mrseg
     stripped: bool
     mask_given: bool
-    has_lesion: bool
+    has_lesion: bool  # a lesion mask that is counted apart
+    lesion_contrasts: Sequence[str]  # those that WM lesions were looked for in
+    regions: Collection[str]  # the rows of their table
+    parcellations: Collection[str]  # those with files of their own
     has_anomalies: bool
     fractions: Any  # (component, tissue)
     degree: int
@@ -78,6 +84,9 @@ class Method:
             stripped=registration.stripped,
             mask_given=result.mask_given,
             has_lesion=result.has_lesion,
+            lesion_contrasts=(findings.describe_lesions(result) or {}).get("Contrasts", ()),
+            regions=table.volumes_ml if (table := region_table(result)) else (),
+            parcellations=list(result.parcels),
             has_anomalies=bool(findings.anomalies(result)),
             fractions=model.fractions,
             degree=model.bias_degree,
@@ -101,7 +110,10 @@ class Method:
             warped=bool(transform and transform["NonLinear"] and not supplied),
             stripped=record["SkullStripped"],
             mask_given=bool(options["mask"]),
-            has_lesion=bool(options["lesion_mask"]),
+            has_lesion=bool(options["lesion_mask"]) and not options["lesion_mask_as_wm"],
+            lesion_contrasts=(record.get("Lesions") or {}).get("Contrasts", ()),
+            regions=record.get("RegionsMl") or (),
+            parcellations=list(record.get("ParcellationsMl", ())),
             has_anomalies=bool(record.get("Unexplained")),
             fractions=model["Fractions"],
             degree=model["BiasDegree"],
@@ -116,7 +128,17 @@ def describe(methods: Sequence[Method]) -> tuple[str, list[str]]:
     A sentence that holds for only some scans says how many, and a value that differs is a range.
     """
     sentences = []
-    for part in (_opening, _alignment, _mask, _mixture, _bias, _space, _outputs):
+    for part in (
+        _opening,
+        _alignment,
+        _mask,
+        _mixture,
+        _bias,
+        _space,
+        _lesions,
+        _regions,
+        _outputs,
+    ):
         holders = defaultdict(list)
         for method in methods:
             # The first release had another atlas, warp and mask, which its own reports describe.
@@ -146,8 +168,12 @@ def _listed(words: Sequence[str]) -> str:
     return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} and {words[-1]}"
 
 
+def _spelled(contrasts: Sequence[str]) -> str:
+    return _listed([_CONTRASTS.get(name, name) for name in contrasts])
+
+
 def _opening(method: Method) -> Iterator[str]:
-    contrasts = _listed([_CONTRASTS.get(name, name) for name in method.contrasts])
+    contrasts = _spelled(method.contrasts)
     subject = "images were jointly" if method.contrasts[1:] else "image was"
     classes = _listed([_CLASSES.get(name, name) for name in method.classes])
     if all(name.startswith("class") for name in method.classes):
@@ -196,6 +222,9 @@ def _mask(method: Method) -> Iterator[str]:
         yield "Regions that the model could not explain were left out of the fit, but classified"
     if method.has_lesion:
         yield "Voxels within a supplied lesion mask were left out of the fit and given no tissue"
+    elif method.options["lesion_mask_as_wm"] and method.options["lesion_mask"]:
+        counted = "white-matter lesion" if method.lesion_contrasts else "white matter"
+        yield f"A supplied lesion mask was left out of the fit and counted as {counted}"
 
 
 def _mixture(method: Method) -> Iterator[str]:
@@ -238,6 +267,48 @@ def _space(method: Method) -> Iterator[str]:
         yield f"Neighbourhood EM (Ambroise et al., 1997) imposed {prior}"
     else:
         yield "No neighbourhood prior was used"
+
+
+def _lesions(method: Method) -> Iterator[str]:
+    if not (contrasts := method.lesion_contrasts):
+        return
+    images = f"{_spelled(contrasts)} image{'s' if contrasts[1:] else ''}"
+    yield f"White-matter lesions were sought in the {images}, and counted as white matter"
+    prior = "the atlas's spatial prior"
+    if method.atlas == "bundled":
+        prior = "a spatial prior made from lesion masks of people with multiple sclerosis (Lesjak "
+        prior += "et al., 2018) and from T1Prep's map of age-related lesions"
+    yield (
+        f"A lesion class was weighed against normal tissue in each voxel, under {prior}; the prior "
+        "was scaled by the person's own load, and raised near other lesions"
+    )
+    yield "If lesions exceeded 5 ml, the fit was repeated without them"
+    if {"T1w", "T2w"} & set(contrasts):
+        yield "Apparent grey matter on the ventricles' walls was given to white matter and fluid"
+    if "WMH-periventricular" in method.regions:
+        yield "Lesions within 10 mm of the lateral ventricles were called periventricular"
+
+
+def _regions(method: Method) -> Iterator[str]:
+    bundled = method.atlas == "bundled"
+    if method.regions:
+        yield "Each tissue was divided among the atlas's regions of that tissue"
+    if has_sums(method.regions) and set(TISSUES) <= set(method.classes):
+        nuclei = (
+            "The deep nuclei, hippocampus, amygdala, brainstem and choroid plexus were labelled"
+            if bundled
+            else "The atlas's deep structures were labelled"
+        )
+        yield f"{nuclei} by their priors and by intensities estimated for each"
+    if method.regions and bundled:
+        yield (
+            "The priors of the nuclei, hippocampus and amygdala were averaged with the labels of "
+            "CerebrA (Manera et al., 2020), whose 62 parcels of the Desikan-Killiany-Tourville "
+            "protocol (Klein and Tourville, 2012) were carried to the cortex by the registration"
+        )
+    if method.parcellations:
+        names = _listed(list(method.parcellations))
+        yield f"Grey matter was also measured in the parcels of {names}"
 
 
 def _outputs(method: Method) -> Iterator[str]:

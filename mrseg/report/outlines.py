@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from contourpy import contour_generator
+from contourpy import FillType, LineType, SerialContourGenerator, ZInterp
 from PIL import Image
 
 SPAN = 1000  # a path's coordinates run from 0 to this, across and down the slice
 # In one overlay of one slice, to bound a page's size. A sound 1 mm scan is within both.
 _MOST_PIXELS, _MOST_POINTS = 210, 13_000
+# Each step as text, after a byte's room for a command. Unused bytes are zero.
+_WORDS = np.array([b"\0% d" % step for step in range(-SPAN, SPAN + 1)])
+_TRACING: dict[str, Any] = {
+    "corner_mask": False,
+    "line_type": LineType.ChunkCombinedOffset,
+    "fill_type": FillType.OuterOffset,
+    "quad_as_tri": False,
+    "z_interp": ZInterp.Linear,
+}
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,7 @@ class Layer:
     name: str  # of its switch
     colour: str
     fills: bool = True  # False for one that encloses others
+    title: str = ""  # its own name, shown under the pointer
 
 
 @dataclass(frozen=True)
@@ -31,19 +41,40 @@ class Outline:
 # Regions that share a slice, each with its (row, column) fractions. A pixel belongs to the largest,
 # if together they fill half of it. One with no layer takes its pixels, but is not drawn.
 Overlay = Sequence[tuple[Layer | None, np.ndarray]]
+Leads = Iterable[tuple[Layer | None, np.ndarray]]  # each is positive in its region
 
 
 def trace(overlay: Overlay, visible: np.ndarray) -> list[Outline]:
-    """Each layer's outline. Too fine or noisy a slice is traced on a coarser grid."""
+    """Each layer's outline."""
     if not overlay:
         return []
     whole = np.array([fraction * visible for _, fraction in overlay], np.float32)
-    scale, size = 1.0, np.minimum(visible.shape[::-1], _MOST_PIXELS)
+
+    def leads(size: tuple[int, int]) -> Leads:
+        shrunk = [Image.fromarray(each).resize(size, Image.Resampling.HAMMING) for each in whole]
+        return zip((layer for layer, _ in overlay), _leads(np.array(shrunk)), strict=True)
+
+    return _bounded(leads, visible.shape)
+
+
+def trace_labels(labels: np.ndarray, layers: Mapping[int, Layer]) -> list[Outline]:
+    """The outline of each code of a (row, column) map that has a layer."""
+    whole = Image.fromarray(labels.astype(np.int32))
+
+    def leads(size: tuple[int, int]) -> Leads:
+        shrunk = np.asarray(whole.resize(size, Image.Resampling.NEAREST))
+        codes = (code for code in np.unique(shrunk).tolist() if code in layers)
+        return ((layers[code], (shrunk == code).view(np.int8) * 2 - 1) for code in codes)
+
+    return _bounded(leads, labels.shape)
+
+
+def _bounded(leads: Callable[[tuple[int, int]], Leads], shape: Sequence[int]) -> list[Outline]:
+    """Too fine or noisy a slice is traced on a coarser grid. `leads` gets its width and height."""
+    scale, size = 1.0, np.minimum(shape, _MOST_PIXELS)
     while True:
-        coarse = tuple(np.ceil(scale * size).astype(int).tolist())
-        shrunk = [Image.fromarray(each).resize(coarse, Image.Resampling.HAMMING) for each in whole]
-        leads = _leads(np.array(shrunk))
-        loops = [(own, _loops(lead)) for (own, _), lead in zip(overlay, leads, strict=True) if own]
+        height, width = np.ceil(scale * size).astype(int).tolist()
+        loops = [(layer, _loops(lead)) for layer, lead in leads((width, height)) if layer]
         excess = sum(len(points) for _, (points, _) in loops) / _MOST_POINTS
         if excess <= 1:
             return [Outline(layer, _path(*own)) for layer, own in loops]
@@ -61,21 +92,25 @@ def _leads(fractions: np.ndarray) -> np.ndarray:
 
 def _loops(lead: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(point, 2) whole coordinates, and the index at which each closed loop of them starts."""
-    rows, columns = (np.flatnonzero((lead > 0).any(axis)) for axis in (1, 0))
+    inside = lead > 0
+    rows, columns = (np.flatnonzero(inside.any(axis)) for axis in (1, 0))
     if not rows.size:
         return np.empty((0, 2), int), np.empty(0, int)
-    box = np.pad(lead, 1, constant_values=-1)[rows[0] : rows[-1] + 3, columns[0] : columns[-1] + 3]
-    found: Any = contour_generator(z=box, line_type="ChunkCombinedOffset").lines(0)
+    padded = np.full(np.add(lead.shape, 2), -1, lead.dtype)
+    padded[1:-1, 1:-1] = lead
+    box = padded[rows[0] : rows[-1] + 3, columns[0] : columns[-1] + 3]
+    y, x = np.indices(box.shape, float)
+    # `contour_generator` takes longer to check its arguments than to trace them.
+    found: Any = SerialContourGenerator(x, y, box, None, **_TRACING).lines(0)  # type: ignore[arg-type]
     (points,), (starts,) = found
     points = (points + (columns[0] - 0.5, rows[0] - 0.5)) * SPAN / lead.shape[::-1]
-    return np.rint(points).astype(int), starts[:-1]
+    return np.rint(points).astype(int).clip(0, SPAN), starts[:-1]
 
 
 def _path(points: np.ndarray, starts: np.ndarray) -> str:
-    """In relative steps, which are short, and few enough in kind to be spelled once each."""
-    steps = np.diff(points, axis=0, prepend=[[0, 0]]) + SPAN
-    kinds, which = np.unique(steps @ (4 * SPAN, 1), return_inverse=True)
-    pairs = (np.array(np.divmod(kinds, 4 * SPAN)).T - SPAN).tolist()
-    words = np.array([f" {x} {y}".replace(" -", "-") for x, y in pairs], object)[which]
-    words[starts] = "m" + words[starts]
-    return "".join(words.tolist())
+    """In relative steps, which are short."""
+    steps = points + SPAN
+    steps[1:] -= points[:-1]
+    words = _WORDS[steps]
+    words.view("S1")[starts, 0] = b"m"
+    return words.tobytes().translate(None, b"\0").decode()

@@ -33,6 +33,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def _points(points: Sequence[Sequence[float]]) -> str:
+    return " ".join(f"{x},{y}" for x, y in points)
+
+
 _ENVIRONMENT = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -43,7 +47,7 @@ _ENVIRONMENT = Environment(
     optimized=False,  # a process renders one page, so compiling is most of the work
 )
 _ENVIRONMENT.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-_ENVIRONMENT.filters |= {"static": _static, "counted": count}
+_ENVIRONMENT.filters |= {"static": _static, "counted": count, "points": _points}
 _ENVIRONMENT.globals |= {
     "version": __version__,
     "palette": palette,

@@ -12,6 +12,7 @@ from PIL import Image, ImageColor
 
 from mrseg.report import palette
 from mrseg.report.outlines import Layer, Outline, Overlay, trace
+from mrseg.report.page import Table
 from mrseg.report.slices import Slice
 
 LARGE, SMALL = 310, 220  # pixels along the longest side of the brain
@@ -48,6 +49,7 @@ class Gallery:
     panels: Sequence[Panel]
     look_for: str = ""
     layout: str = "rows"  # or "halves" or "thirds": how much of the page's width a panel takes
+    tables: Sequence[Table] = ()  # under the slices
 
     @property
     def layers(self) -> list[Layer]:
@@ -68,9 +70,10 @@ class Canvas:
         black, white = window
         return self._enlarged((values - black) / (white - black), Image.Resampling.BICUBIC)
 
-    def corrected(self) -> Image.Image:
-        """The first scan, without its bias."""
-        return self.grey(self.view.corrected(), self.view.frame.window())
+    def corrected(self, index: int = 0) -> Image.Image:
+        """A scan, without its bias."""
+        values = np.divide(*self.view.channel(index)) if index else self.view.corrected()
+        return self.grey(values, self.view.frame.window(index))
 
     def blend(self, fractions: Mapping[str, np.ndarray]) -> Image.Image:
         """Each class in its colour, as bright as its fraction."""
@@ -103,7 +106,7 @@ def side_by_side(images: Sequence[Image.Image], height: int = _THUMBNAIL_HEIGHT)
     return Image.fromarray(np.hstack([np.asarray(part) for part in parts]))
 
 
-def data_url(image: Image.Image, quality: int = 85) -> str:
+def data_url(image: Image.Image, quality: int = 80) -> str:
     stream = BytesIO()
     image.save(stream, "jpeg", quality=quality, subsampling=0)
     return f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,6 +17,7 @@ MARGIN_MM = 5.0  # enough to see cortex that the mask has cut off, and too littl
 CENTRAL = {2: 0.55, 1: 0.5, 0: 0.43}  # depths by axis; the sagittal one misses the fissure
 _MARGINS_ACROSS = 25  # anything smaller than a human brain gets a margin in proportion
 _ATLAS_MARGINS = 2.5
+_APART = 0.06  # of the way through the mask: nearer slices show much the same
 _PLANES = (("Sagittal", "PA"), ("Coronal", "LR"), ("Axial", "LR"))
 
 
@@ -147,14 +148,44 @@ class Frame:
         return "The file gives no orientation, so no sides are marked."
 
     @property
+    def ml_spec(self) -> str:
+        """The format of a structure's volume, with digits enough for a mouse's."""
+        return "%.2f" if self.segmentation.total_ml > 50 else "%.3g"
+
+    @property
     def central(self) -> list[Slice]:
         """One slice in each plane."""
         return [view for axis, depth in CENTRAL.items() for view in self.cut(axis, [depth])]
 
     def cut(self, axis: int, depths: Iterable[float]) -> list[Slice]:
         """Slices across `axis`, at these fractions of the way through the mask."""
-        first, stop = self._brain[axis].start, self._brain[axis].stop
-        return [self._slice(axis, first + int(depth * (stop - first))) for depth in depths]
+        return [self._slice(axis, self._index(axis, depth)) for depth in depths]
+
+    def find(
+        self, array: np.ndarray, test: Callable[[np.ndarray], np.ndarray], every_mm: float = 0
+    ) -> np.ndarray:
+        """The (3, voxel) indices at which an array passes `test`, in the box around the brain."""
+        steps = np.maximum(every_mm // self.segmentation.scans[0].grid.spacing, 1).astype(int)
+        part = array[self._box][tuple(slice(None, None, step) for step in steps)]
+        # Scans are stored with x varying fastest.
+        found = np.unravel_index(np.flatnonzero(test(part.T)), part.shape, order="F")
+        return (np.transpose(found) * steps + [each.start for each in self._box]).T
+
+    def showing(self, axis: int, voxels: np.ndarray, depths: Sequence[float]) -> list[Slice]:
+        """The slices across `axis`, some way apart, that hold the most of the (3, voxel) indices.
+
+        They are at most as many as the `depths`, which stand in when no voxels are left.
+        """
+        places = np.arange(self.segmentation.mask.shape[axis])
+        scores = np.bincount(voxels[axis], minlength=len(places)).astype(float)
+        for rank, depth in enumerate(depths):
+            scores[self._index(axis, depth)] += 1 / (2 + rank)
+        apart = self._index(axis, _APART) - self._index(axis, 0)
+        chosen: list[int] = []
+        while len(chosen) < len(depths) and scores.any():
+            chosen.append(int(scores.argmax()))
+            scores[abs(places - chosen[-1]) <= apart] = 0
+        return [self._slice(axis, index) for index in sorted(chosen)]
 
     def through(self, point: np.ndarray) -> list[Slice]:
         """One slice in each plane, through a point in the first scan's mm."""
@@ -162,6 +193,10 @@ class Frame:
         voxel = np.rint(np.linalg.solve(grid.affine, [*point, 1])[:3])
         voxel = voxel.clip(0, np.subtract(grid.shape, 1))
         return [self._slice(axis, int(voxel[axis])) for axis in CENTRAL]
+
+    def _index(self, axis: int, depth: float) -> int:
+        first, stop = self._brain[axis].start, self._brain[axis].stop
+        return first + int(depth * (stop - first))
 
     def _slice(self, axis: int, index: int) -> Slice:
         before, after = self._box[:axis], self._box[axis + 1 :]

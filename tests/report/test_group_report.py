@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -225,3 +227,36 @@ def test_a_poor_fit_comes_first_and_a_good_one_does_not():
     (row,) = table_rows(1)
     rows = [row | {"atlas_fit": fit} for fit in (0.9, 1.0, 0.9, 0.8, 0.9)]
     assert [row["atlas_fit"] for row in outliers.worst_first(rows)] == [0.8, 0.9, 1.0, 0.9, 0.9]
+
+
+def test_regions_and_lesions_sort_and_plot_and_do_not_widen_the_table(study, tab):
+    for n in range(11):  # sub-11 is of a release that had neither
+        regions = {"Hippocampus": 6 + n % 5 + n / 100 if n else None, "Ventricles": 20.0 + n}
+        volumes = {"WMH": 30.0 - n, "WMH-deep": 1.0}
+        lesions = {"VolumesMl": volumes, "Counts": {"WMH": n}, "Contrasts": ["T1w"]}
+        study.add(f"sub-{n}", RegionsMl=regions | {"Subcortical-GM": 60.0}, Lesions=lesions)
+    page = study.open(tab)
+    assert page.locator(".long th").all_inner_texts()[-2:] == ["total_ml", "WMH_ml"]
+    page.get_by_role("button", name="WMH_ml").click()
+    assert cells(page, "scan") == [f"sub-{n}" for n in (*range(10, -1, -1), 11)]
+    page.get_by_label("regions", exact=True).check()
+    page.get_by_role("button", name="Hippocampus (ml)").click()
+    assert cells(page, "scan")[:3] == ["sub-5", "sub-10", "sub-1"]
+    assert cells(page, "Hippocampus (ml)")[-3:] == ["10.09", "n/a", "n/a"]
+    plot = page.locator("#usual figure", has_text="Hippocampus (ml) against total_ml")
+    assert plot.locator("circle").count() == 10 and "sub-0 (n/a)" in plot.inner_text()
+    page.select_option("[name=y]", "Ventricles (% of total)")
+    page.select_option("[name=x]", "WMH_count")
+    assert page.locator("#chosen circle").count() == 11
+    page.get_by_label("regions' shares").check()
+    ml, total, share = (
+        float(cells(page, name)[0])
+        for name in ("Ventricles (ml)", "total_ml", "Ventricles (% of total)")
+    )
+    assert share == pytest.approx(100 * ml / total, rel=1e-3)
+    assert "as white matter (11 of 12 scans)" in page.inner_text("#methods")
+
+
+def test_the_studys_report_does_not_wait_for_numba():
+    code = "import sys, mrseg.report.group; print(*sys.modules)"
+    assert "numba" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -7,6 +7,7 @@ import pytest
 
 from mrseg.errors import InputError
 from mrseg.io.reviews import read_marks
+from mrseg.workflows.study.review import result_id
 
 NOTE = '=1+1 "motion"; <b>é</b>, k'
 TSV = (
@@ -99,6 +100,20 @@ def test_a_mark_lapses_with_its_result_and_is_not_lost(study, marked, downloaded
     assert study.table()["sub-9"]["review"] == "keep" and "lapsed" not in study.said
     marks, _ = read_marks(study.out)
     assert [mark.decision for mark in marks if mark.scan == "sub-9"] == ["keep", "exclude"]
+
+
+def test_a_result_changes_with_its_regions_or_lesions_and_keeps_its_id_without_them():
+    old = {"Inputs": [{"SHA256": "ab"}], "VolumesMl": {"GM": 1.5, "total": 3.0}}
+    assert result_id(old) == result_id(old | {"RegionsMl": {}, "Lesions": None}) == "rac1f6a2692d4"
+    changes = [
+        {},
+        *({"RegionsMl": {"Hippocampus": ml, "Ventricles": 9.0}} for ml in (7.0, 7.1, None)),
+        *(
+            {"Lesions": {"VolumesMl": {"WMH": ml}, "Counts": {"WMH": count}}}
+            for ml, count in ((1.0, 1), (1.1, 1), (1.0, 2))
+        ),
+    ]
+    assert len({result_id(old | change) for change in changes}) == len(changes)
 
 
 def test_a_report_on_some_subjects_keeps_the_others_marks(study, marked):

@@ -44,6 +44,8 @@ def test_a_real_result_shows_every_section_and_picture(head_result, visit):
     sections = page.eval_on_selector_all("section", "all => all.map(one => one.id)")
     assert sections == [
         "outlines",
+        "regions",
+        "lesions",
         "maps",
         "bias",
         "atlas",
@@ -98,6 +100,14 @@ def test_the_keyboard_enlarges_a_slice_to_fit_the_window_and_steps_on(report, vi
     assert page.locator("#viewer").count() == 0
     assert figures.nth(7).evaluate("figure => figure === document.activeElement")
     assert not page.locator("#outlines").get_by_label("GM").is_checked()
+
+
+def test_z_enlarges_the_slice_that_was_scrolled_to(report, visit):
+    page = visit(report)
+    page.locator("#outlines figure").first.focus()
+    page.locator("#bias").evaluate("section => section.scrollIntoView()")
+    page.keyboard.press("z")
+    assert page.inner_text("#viewer output").startswith("T1w before: Axial")
 
 
 def test_outlines_are_thinner_than_dura(report, visit):

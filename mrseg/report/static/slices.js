@@ -22,6 +22,15 @@ let borrowed = null;
 
 const slicesOf = (root) => all(".panel figure", root);
 
+const middleOf = (figure) => figure.getBoundingClientRect().top + figure.offsetHeight / 2;
+const inView = (figure) => middleOf(figure) > 0 && middleOf(figure) < innerHeight;
+
+// By place, since the review puts the sections in another order.
+function firstInView() {
+  const figures = slicesOf(document).sort((a, b) => Math.round(middleOf(a) - middleOf(b)));
+  return figures.find((figure) => middleOf(figure) > 0) ?? figures.at(-1);
+}
+
 function enlarge(figure) {
   const gallery = figure.closest(".gallery");
   const copy = figure.cloneNode(true);
@@ -85,7 +94,7 @@ function slicesKey(key) {
       z: closeViewer,
     });
   } else {
-    actions.z = () => enlarge(focused ?? slicesOf(one("#outlines") ?? document)[0]);
+    actions.z = () => enlarge(focused && inView(focused) ? focused : firstInView());
     if (focused) actions.enter = actions[" "] = actions.z;
   }
   actions[key]?.();

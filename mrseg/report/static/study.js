@@ -78,7 +78,10 @@ function drawChosen() {
 const across = study.columns.find(({ group, name }) => group === "participants" && name !== study.plots.at(-1)[1]);
 menus.forEach((menu, index) => {
   const offered = plottable().filter((column) => index || column.numbers);
-  menu.append(...offered.map(({ name }) => new Option(name, name)));
+  for (const label of new Set(offered.map(({ group }) => group))) {
+    const options = offered.filter(({ group }) => group === label).map(({ name }) => new Option(name, name));
+    menu.append(html("optgroup", { label: label ?? "review" }, ...options));
+  }
   remember(menu, drawChosen);
   if (!(menu.name in view) || !menu.value) menu.value = ["total_ml", (across ?? stateColumn).name][index];
 });

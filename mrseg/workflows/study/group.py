@@ -80,6 +80,7 @@ def summarise(request: Request) -> Summary:
             participants=participants,
             marks=marks,
             methods=[Method.of_sidecar(result.record) for result in results],
+            regions={result.name: result.record.get("RegionsMl") or {} for result in results},
             reports=reports,
             folder=folder,
         )

@@ -14,11 +14,14 @@ from mrseg.workflows.study.plan import Request
 
 
 def result_id(record: dict[str, Any]) -> str:
-    """Changes with a result's scans or volumes, and not with a rerun that gives the same.
+    """Changes with a result's scans, volumes, regions or lesions, and with nothing else.
 
     The letter keeps a spreadsheet from taking it for a number.
     """
     identity = [[each["SHA256"] for each in record["Inputs"]], sorted(record["VolumesMl"].items())]
+    lesions = record.get("Lesions") or {}
+    further = record.get("RegionsMl"), lesions.get("VolumesMl"), lesions.get("Counts")
+    identity += [sorted(each.items()) for each in further if each]
     return "r" + sha256(json.dumps(identity).encode()).hexdigest()[:12]
 
 
