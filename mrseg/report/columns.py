@@ -11,6 +11,7 @@ from unicodedata import normalize
 from mrseg.report.charts import ticks
 
 MISSING = "n/a"
+_VOLUMES = ("_ml", "(ml)", "(% of total)")  # how their names end
 # A number, perhaps as a bound, which is how an age over 89 is anonymised.
 _NUMBER = re.compile(r"[<>≤≥]?=? ?([-+]?\d{0,30}[.,]?\d{1,30}(?:[eE][-+]?\d{1,2})?) ?\+?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -21,7 +22,8 @@ def column(name: str, values: Sequence[object], group: str = "") -> dict[str, An
 
     Only floats are reformatted, so that an identifier such as 007 survives.
     """
-    texts = [_text(value, ".1f" if name.endswith("_ml") else ".4g") for value in values]
+    spec = _aligned(values) if name.endswith(_VOLUMES) else ".4g"
+    texts = [_text(value, spec) for value in values]
     described: dict[str, Any] = {"name": name, "group": group, "texts": texts}
     matches = (_NUMBER.fullmatch(normalize("NFKC", text).replace("−", "-")) for text in texts)
     spelled = [match[1] if match else "" for match in matches]
@@ -40,9 +42,13 @@ def column(name: str, values: Sequence[object], group: str = "") -> dict[str, An
     return described | {"numbers": numbers, "ticks": [f"{mark:.10g}" for mark in marks]}
 
 
+def _aligned(values: Sequence[object]) -> str:
+    """The same decimals in every row, enough for three digits of the largest, even a mouse's."""
+    sizes = (abs(each) for each in values if isinstance(each, float) and math.isfinite(each))
+    return f".{max(2 - math.floor(math.log10(max(sizes, default=0) or 10)), 1)}f"
+
+
 def _text(value: object, spec: str) -> str:
     if isinstance(value, float):
-        if spec.endswith("f") and 0 < abs(value) < 10:  # a mouse's brain keeps its digits
-            spec = ".3g"
         return format(value, spec) if math.isfinite(value) else MISSING
     return MISSING if value is None else str(value)

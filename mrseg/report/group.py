@@ -79,6 +79,11 @@ def render(
         failures=page.Table(["Scan", "Cause"], list(failures.items())),
         left_out=page.Table(["Scan", "Cause"], list((left_out or {}).items())),
         groups={each["group"]: _GROUPS[each["group"]] for each in columns},
+        sections=[
+            ("outlines", "Tissues"),
+            *[("regions", "Regions")] * bool(main),
+            *(("lesions", "Lesions") for row in rows[:1] if _LESIONS in row),
+        ],
         outlying_z=outliers.OUTLYING_Z,
         metrics=metrics.table("Median (range)", {name: _spread(rows, name) for name in quality}),
         methods=describe(methods),

@@ -146,6 +146,27 @@ def test_numbers_are_read_as_people_write_them(texts, numbers):
     assert column("age", texts).get("numbers") == numbers
 
 
+@pytest.mark.parametrize(
+    ("values", "texts"),
+    [
+        ([3.021, 0.00345, None], ["3.02", "0.00", "n/a"]),
+        ([1370.24, 9.0], ["1370.2", "9.0"]),
+        ([0.0321, float("nan")], ["0.0321", "n/a"]),
+        ([0.0], ["0.0"]),
+    ],
+)
+def test_a_column_of_volumes_has_one_number_of_decimals(values, texts):
+    assert column("WMH_ml", values)["texts"] == texts
+
+
+def test_a_short_heading_prints_whole_beside_long_reasons(visit, printed, tmp_path):
+    rows = [row | {"warnings": ["a long reason " * 20]} for row in table_rows(2)]
+    visit(group.render(rows, {}, reports={}, folder=tmp_path))
+    assert any(
+        re.search("CSF_ml *total_ml", " ".join(text for text, *_ in s)) for s in printed()[:1]
+    )
+
+
 def test_a_wide_table_prints_every_number_whole_after_a_scroll(visit, printed, tmp_path):
     extra = [f"score{index}" for index in range(25)]
     rows = [
@@ -242,7 +263,7 @@ def test_regions_and_lesions_sort_and_plot_and_do_not_widen_the_table(study, tab
     page.get_by_label("regions", exact=True).check()
     page.get_by_role("button", name="Hippocampus (ml)").click()
     assert cells(page, "scan")[:3] == ["sub-5", "sub-10", "sub-1"]
-    assert cells(page, "Hippocampus (ml)")[-3:] == ["10.09", "n/a", "n/a"]
+    assert cells(page, "Hippocampus (ml)")[-3:] == ["10.1", "n/a", "n/a"]
     plot = page.locator("#usual figure", has_text="Hippocampus (ml) against total_ml")
     assert plot.locator("circle").count() == 10 and "sub-0 (n/a)" in plot.inner_text()
     page.select_option("[name=y]", "Ventricles (% of total)")
@@ -253,7 +274,7 @@ def test_regions_and_lesions_sort_and_plot_and_do_not_widen_the_table(study, tab
         float(cells(page, name)[0])
         for name in ("Ventricles (ml)", "total_ml", "Ventricles (% of total)")
     )
-    assert share == pytest.approx(100 * ml / total, rel=1e-3)
+    assert share == pytest.approx(100 * ml / total, abs=0.006)
     assert "as white matter (11 of 12 scans)" in page.inner_text("#methods")
 
 

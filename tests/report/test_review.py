@@ -1,12 +1,16 @@
 """The review, from the keyboard to the study's table."""
 
+import json
 import os
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
 
 from mrseg.errors import InputError
+from mrseg.io import sidecar
 from mrseg.io.reviews import read_marks
+from mrseg.report.scan import render
 from mrseg.workflows.study.review import result_id
 
 NOTE = '=1+1 "motion"; <b>é</b>, k'
@@ -114,6 +118,20 @@ def test_a_result_changes_with_its_regions_or_lesions_and_keeps_its_id_without_t
         ),
     ]
     assert len({result_id(old | change) for change in changes}) == len(changes)
+
+
+def test_the_chosen_section_stays_in_view_from_scan_to_scan(study, head_result, tab):
+    record = json.loads(sidecar.to_json(head_result.contents().record))
+    study.add(*(f"sub-{n}" for n in range(12)), **{k: record[k] for k in ("RegionsMl", "Lesions")})
+    html = render(head_result.segmentation)
+    for path in study.out.rglob("sub-*_report.html"):
+        path.write_text(html, "utf-8")
+    study.open(tab).click("#start")
+    for key, wanted, other in (("3", "#lesions", "#outlines"), ("1", "#outlines", "#lesions")):
+        for keys in ([key], ["k"], ["k", "k", "k"]):
+            press(tab, *keys)
+            expect(shown(tab).locator(f"{wanted} figure").first).to_be_in_viewport()
+            expect(shown(tab).locator(f"{other} figure").first).not_to_be_in_viewport()
 
 
 def test_a_report_on_some_subjects_keeps_the_others_marks(study, marked):

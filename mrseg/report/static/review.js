@@ -73,8 +73,16 @@ class Review {
     // The neighbours load unseen, so that a step shows its pictures at once.
     this.keepFrames([row, this.rows[place + 1], this.rows[place - 1]]);
     one(".frames p", this.dialog).hidden = Boolean(this.frame);
-    this.tell(this.frame, { switches: view.switches ?? {} });
+    this.arrange(this.frame);
     this.describe();
+  }
+
+  // Each scan opens with the switches and at the section that were last chosen.
+  arrange(frame) {
+    const buttons = all("[data-section]", this.dialog);
+    const chosen = buttons.find(({ dataset }) => dataset.section === view.section) ?? buttons[0];
+    for (const button of buttons) button.setAttribute("aria-pressed", button === chosen);
+    this.tell(frame, { switches: view.switches ?? {}, section: chosen?.dataset.section });
   }
 
   keepFrames(rows) {
@@ -164,6 +172,12 @@ class Review {
     for (const { dataset } of all("[data-decision]", this.dialog)) {
       actions[dataset.key] = () => repeat || this.decide(dataset.decision);
     }
+    for (const { dataset } of all("[data-section]", this.dialog)) {
+      actions[dataset.key] = () => {
+        view.section = dataset.section;
+        this.arrange(this.frame);
+      };
+    }
     actions[key]?.();
     return key in actions;
   }
@@ -175,7 +189,7 @@ class Review {
   hear(frame, { ready, switches, key, repeat }) {
     if (ready) {
       frame.ready = true;
-      this.tell(frame, { switches: view.switches ?? {} });
+      this.arrange(frame);
     }
     if (switches) view.switches = { ...view.switches, ...switches };
     if (key && frame === this.frame && document.activeElement !== this.note) this.press(key, repeat);

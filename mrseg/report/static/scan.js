@@ -15,8 +15,10 @@ if (parent !== window && window.name === "review") {
   document.documentElement.classList.add("reviewed");
   const heights = all("#outlines .slices").map((row) => row.offsetHeight / row.offsetWidth);
   one("#outlines").style.setProperty("--sheet", 1 / heights.reduce((sum, each) => sum + each));
+  let section = null;
+  const showSection = () => (section ? section.scrollIntoView() : scrollTo(0, 0));
   // The frame's address points at the slices for the sake of earlier releases' reports.
-  addEventListener("load", () => scrollTo(0, 0));
+  addEventListener("load", showSection);
 
   addEventListener("keydown", (event) => {
     if (event.defaultPrevented || !pressed(event)) return;
@@ -30,6 +32,8 @@ if (parent !== window && window.name === "review") {
       closeViewer();
       for (const box of boxes) box.checked = data.switches[box.name] ?? box.defaultChecked;
       all(".gallery").forEach(applySwitches);
+      section = document.getElementById(data.section);
+      showSection();
     }
     if (data.scroll) scrollBy(0, 0.6 * data.scroll * innerHeight);
     if (data.key) slicesKey(data.key);

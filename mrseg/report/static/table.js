@@ -6,6 +6,7 @@
 
 const PAGE_ROWS = 100;
 const PRINTED_LETTERS = 100; // across a sheet
+const UNBROKEN_LETTERS = 18; // a longer heading may wrap on paper
 const collator = new Intl.Collator("en", { numeric: true });
 
 class LongTable {
@@ -105,7 +106,7 @@ class LongTable {
   // Paper does not scroll, so the columns go in several tables, each with the rows' names.
   drawPrinted() {
     const letters = ({ name, texts }) =>
-      3 + Math.min(texts.reduce((most, text) => Math.max(most, text.length), Math.min(name.length, 18)), 24);
+      3 + Math.min(texts.reduce((most, text) => Math.max(most, text.length), Math.min(name.length, UNBROKEN_LETTERS)), 24);
     const [names, ...others] = this.shownColumns.filter((column) => !column.unprinted);
     const bands = [];
     let room = 0;
@@ -118,7 +119,8 @@ class LongTable {
       room -= letters(column);
     }
     const plain = ({ cell, ...column }) => column;
-    const tables = bands.map((band) => this.table(band.map(plain), this.rows, ({ name }) => name));
+    const heading = ({ name }) => html("span", { class: name.length <= UNBROKEN_LETTERS ? "whole" : "" }, name);
+    const tables = bands.map((band) => this.table(band.map(plain), this.rows, heading));
     one(".printed", this.section).replaceChildren(...tables);
     this.count("");
   }
