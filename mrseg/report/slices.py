@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from PIL import Image
 
 from mrseg.core.morphology import dilated_by_ball
-from mrseg.core.resample import resample
+from mrseg.core.resample import regridded, resample
 from mrseg.core.results import LESION_LABEL, Segmentation
 from mrseg.core.volume import Box, Grid, Volume, bounding_box
 
@@ -69,7 +70,8 @@ class Slice:
 
     def take(self, array: np.ndarray) -> np.ndarray:
         """This slice of an array on the first scan's grid."""
-        return self._upright(array[self.box])
+        # A copy, since a sagittal slice's voxels lie far apart and are slow to read each time.
+        return np.ascontiguousarray(self._upright(array[self.box]))
 
     def channel(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """A scan as it came, and its bias field."""
@@ -96,8 +98,14 @@ class Slice:
 
     def from_atlas(self, volume: Volume) -> np.ndarray:
         """A volume of the atlas's world, as the registration lays it over this slice."""
-        transform = self.segmentation.to_atlas
-        return self._upright(resample(volume, self.grid, transform))
+        # An atlas has no finer detail than its voxels, and stretching is far quicker than warping.
+        counts = self.grid.shape * np.minimum(self.grid.spacing / volume.grid.spacing.min(), 1)
+        coarse = regridded(self.grid, tuple(np.ceil(counts).astype(int).tolist()))
+        warped = self._upright(resample(volume, coarse, self.segmentation.to_atlas))
+        size = tuple(np.delete(self.grid.shape, self.axis).tolist())
+        planes = (Image.fromarray(each) for each in warped.reshape(-1, *warped.shape[-2:]))
+        stretched = np.array([each.resize(size, Image.Resampling.BILINEAR) for each in planes])
+        return stretched.reshape(*warped.shape[:-2], *size[::-1])
 
     def from_world(self, volume: Volume) -> np.ndarray:
         """A volume of the first scan's world, on any grid."""
@@ -108,10 +116,13 @@ class Slice:
 
         The second keeps the face out even when the mask takes in the whole head.
         """
-        near_mask = dilated_by_ball(
-            self.take(self.segmentation.mask), self.frame.margin_mm, self.pixel_mm
-        )
-        return near_mask & self._upright(self.frame.near_atlas_brain(self.box))
+        frame, place = self.frame, (self.axis, self.box[self.axis].start)
+        if place not in frame.visible:
+            near = dilated_by_ball(
+                self.take(self.segmentation.mask), frame.margin_mm, self.pixel_mm
+            )
+            frame.visible[place] = near & self._upright(frame.near_atlas_brain(self.box))
+        return frame.visible[place]
 
     def _upright(self, slab: np.ndarray) -> np.ndarray:
         return slab.squeeze(self.axis - 3).swapaxes(-1, -2)[..., ::-1, :]
@@ -133,6 +144,7 @@ class Frame:
         )
         self.longest_mm = float(np.max(grid.spacing * grid.crop(self._box).shape))
         self.atlas = segmentation.atlas
+        self.visible: dict[tuple[int, int], np.ndarray] = {}  # several sections share slices
         self._windows: dict[int, tuple[float, float]] = {}
         self._steps = np.maximum(self.margin_mm // grid.spacing, 1).astype(int)
         coarse = grid.crop(tuple(slice(None, None, step) for step in self._steps))
