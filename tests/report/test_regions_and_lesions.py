@@ -97,11 +97,13 @@ def test_a_users_regions_and_parcels_are_shown_and_their_names_stay_text(result,
         replace(each, name=MARKUP) if each.code == fs.CEREBRAL_WM[0] else each
         for each in result.atlas.structures
     ]
-    labels = result.regions.labels * (result.regions.labels != fs.WM_LESION)
+    labels = result.regions.labels
+    voxels = {code: n for code, n in result.regions.voxels.items() if code != fs.WM_LESION}
     atlas = replace(result.atlas, structures=tuple(structures), freesurfer=False, bundled=False)
     given = Parcellation(atlas.cortex_parcellation.labels, {1: f"my {MARKUP}"}, codes={1: 1 << 20})
     parcels = Parcels(given, RegionMap((labels > 1000).astype(np.uint16), {1: 9.0}, frozenset()))
-    page = visit(render(replace(result, atlas=atlas, parcels={"mine": parcels})))
+    found = replace(result.regions, voxels=voxels)
+    page = visit(render(replace(result, atlas=atlas, regions=found, parcels={"mine": parcels})))
     headings = page.locator("#regions h3").all_inner_texts()
     assert headings == ["Structures", "Cortical parcels", "Parcellation mine"]
     assert {MARKUP, f"my {MARKUP}"} < set(page.locator("#regions title").all_text_contents())
