@@ -9,9 +9,11 @@ from mrseg.version import __version__
 if TYPE_CHECKING:
     from mrseg.api import Result, segment
     from mrseg.options import Options
+    from mrseg.visits import Changes, longitudinal
     from mrseg.warping import warp, warp_file
 
 __all__ = [
+    "Changes",
     "InputError",
     "MrsegError",
     "NotABrainError",
@@ -20,6 +22,7 @@ __all__ = [
     "OutputError",
     "Result",
     "__version__",
+    "longitudinal",
     "segment",
     "warp",
     "warp_file",
@@ -27,8 +30,10 @@ __all__ = [
 
 # Imported on first use, so that `import mrseg` does not load NumPy.
 _HOMES = {
+    "Changes": "visits",
     "Options": "options",
     "Result": "api",
+    "longitudinal": "visits",
     "segment": "api",
     "warp": "warping",
     "warp_file": "warping",

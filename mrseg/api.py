@@ -249,14 +249,19 @@ def segment(
     OptionError, InputError, NotABrainError
         All are `MrsegError`.
     """
+    settings = options_of(options)
+    return segment_files(open_scans(scans, settings), settings, progress)
+
+
+def options_of(options: dict[str, Any]) -> Options:
+    """From a caller's keywords. Raises `OptionError`."""
     known = [setting.name for setting in fields(Options)]
     if unknown := options.keys() - known:
         raise OptionError(f"{min(unknown)} is not an option; choose from {', '.join(known)}")
     settings = Options(**options)
     # The result may be saved from another working folder.
     paths: Any = {key: at.absolute() for key, at in vars(settings).items() if isinstance(at, Path)}
-    settings = replace(settings, **paths)
-    return segment_files(open_scans(scans, settings), settings, progress)
+    return replace(settings, **paths)
 
 
 def open_scans(scans: ImageLike | Sequence[ImageLike], options: Options) -> list[ScanFile]:

@@ -16,6 +16,7 @@ from mrseg.version import __version__
 COMMANDS = {
     "segment": "segment one head into grey matter, white matter and CSF",
     "demo": "segment the bundled Colin27 head",
+    "longitudinal": "measure change over several visits of one person",
     "run": "segment a whole study: BIDS, or a folder for each subject",
     "warp": "carry any image, series or label map between a scan and the atlas",
     "validate": "score mrseg on BrainWeb or on its own phantoms",

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from mrseg.cli.console import printable, tell
 from mrseg.cli.flags import add_option_flags, options_from
+from mrseg.cli.longitudinal import add_keep_scale
 from mrseg.errors import OptionError
 
 if TYPE_CHECKING:
@@ -36,6 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--overwrite", action="store_true", help="replace files in the way that mrseg did not make"
     )
+    parser.add_argument(
+        "--longitudinal",
+        action="store_true",
+        help="segment each person's sessions together, and measure their change",
+    )
+    add_keep_scale(parser)
     _add_selection(parser.add_argument_group("which scans"))
     _add_execution(parser.add_argument_group("where to run"))
     add_option_flags(parser)
@@ -154,6 +161,8 @@ def _request(args: argparse.Namespace) -> Request:
     from mrseg.workflows.study.plan import Request
 
     options = options_from(args)
+    if args.keep_scale and not args.longitudinal:
+        raise OptionError("--keep-scale has no effect without --longitudinal; add that")
     if args.pattern and args.contrasts:
         if options.scan_contrasts:
             raise OptionError("with --pattern, --contrasts is --scan-contrasts; give one of them")
@@ -171,6 +180,8 @@ def _request(args: argparse.Namespace) -> Request:
         patterns=tuple(args.pattern),
         work=args.work_dir and args.work_dir.resolve(),
         overwrite=args.overwrite,
+        longitudinal=args.longitudinal,
+        keep_scale=args.keep_scale,
     )
 
 
@@ -186,7 +197,7 @@ def _participant(request: Request, args: argparse.Namespace) -> int:
         memory_gb=args.mem_gb,
     )
     plan = make_plan(request)
-    _describe(plan, args.dry_run)
+    _describe(plan, args.dry_run, "People" if request.longitudinal else "Scans")
     progress = Progress(len(plan.pending), plan.problems, tell)
     try:
         if not args.dry_run:
@@ -198,7 +209,7 @@ def _participant(request: Request, args: argparse.Namespace) -> int:
     return SOME_FAILED if progress.failures else 0
 
 
-def _describe(plan: Plan, in_full: bool) -> None:
+def _describe(plan: Plan, in_full: bool, noun: str) -> None:
     if in_full:
         for state, jobs in (("to do", plan.pending), ("up to date", plan.current)):
             for job in jobs:
@@ -211,7 +222,7 @@ def _describe(plan: Plan, in_full: bool) -> None:
         "up to date": len(plan.current),
         "that cannot be run": len(plan.problems),
     }
-    tell("Scans: " + ", ".join(f"{count} {what}" for what, count in counts.items() if count))
+    tell(f"{noun}: " + ", ".join(f"{count} {what}" for what, count in counts.items() if count))
 
 
 def _group(request: Request) -> int:

@@ -22,14 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser)
 
 
-def add_settings(parser: argparse.ArgumentParser) -> None:
+def add_settings(parser: argparse.ArgumentParser, each_visit: Sequence[str] = ()) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="DIR", help="folder for the results"
     )
     parser.add_argument(
         "--overwrite", action="store_true", help="replace another scan's results of the same name"
     )
-    add_option_flags(parser)
+    add_option_flags(parser, each_visit)
 
 
 def run(args: argparse.Namespace) -> int:

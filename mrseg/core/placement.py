@@ -17,6 +17,12 @@ _WARP_BLUR_MM = 2.5
 _PIECE = 1 << 16  # points a task
 
 
+def smoothed_warp(to_atlas: Transform) -> Transform:
+    """The warp by which voxels are placed."""
+    shifts = to_atlas.displacement
+    return Transform(to_atlas.affine, shifts and shrink(shifts, _WARP_BLUR_MM, _WARP_BLUR_MM))
+
+
 @dataclass(frozen=True, eq=False)
 class Placement:
     """Scans are stored with x varying fastest, so the axes here run z, y, x."""
@@ -29,16 +35,25 @@ class Placement:
     places: np.ndarray  # (3, point) float32: in the voxels of the atlas's grid
 
     @classmethod
-    def of(cls, mask: np.ndarray, grid: Grid, atlas: Atlas, to_atlas: Transform) -> Placement:
-        """`mask` is (x, y, z) bool on `grid`, and of about an adult human's size."""
+    def of(
+        cls,
+        mask: np.ndarray,
+        grid: Grid,
+        atlas: Atlas,
+        to_atlas: Transform,
+        smoothed: Transform | None = None,
+    ) -> Placement:
+        """`mask` is (x, y, z) bool on `grid`, and of about an adult human's size.
+
+        `smoothed` takes the place of `smoothed_warp(to_atlas)`.
+        """
         whole, box = grid.transposed(), bounding_box(mask.T)
         inside, own = np.ascontiguousarray(mask.T[box]), whole.crop(box)
         to_voxels = np.linalg.inv(atlas.grid.affine)
         matrix = (to_voxels @ to_atlas.affine @ own.affine).astype(np.float32)
         coarse = shrink(Volume(inside, own.affine), _WARP_BLUR_MM).grid
         shifts = np.zeros((3, 1, 1, 1), np.float32)
-        if to_atlas.displacement is not None:
-            blurred = shrink(to_atlas.displacement, _WARP_BLUR_MM, _WARP_BLUR_MM)
+        if (blurred := (smoothed or smoothed_warp(to_atlas)).displacement) is not None:
             shifts = np.tensordot(
                 to_voxels[:3, :3], Transform().resample(blurred, coarse, fill=None), 1
             )

@@ -1,4 +1,4 @@
-"""Reading an image on another grid: trilinear interpolation, and Gaussian smoothing."""
+"""Reading an image on another grid: linear or cubic interpolation, and Gaussian smoothing."""
 
 from __future__ import annotations
 
@@ -30,6 +30,19 @@ _NO_OFFSETS = np.empty((3, 0), np.float32)
 
 
 @kernel
+def _place(
+    indices: np.ndarray, matrix: np.ndarray, offsets: np.ndarray, n: int
+) -> tuple[float, float, float]:
+    i, j, k = indices[0, n], indices[1, n], indices[2, n]
+    x = matrix[0, 0] * i + matrix[0, 1] * j + matrix[0, 2] * k + matrix[0, 3]
+    y = matrix[1, 0] * i + matrix[1, 1] * j + matrix[1, 2] * k + matrix[1, 3]
+    z = matrix[2, 0] * i + matrix[2, 1] * j + matrix[2, 2] * k + matrix[2, 3]
+    if offsets.shape[1]:
+        x, y, z = x + offsets[0, n], y + offsets[1, n], z + offsets[2, n]
+    return x, y, z
+
+
+@kernel
 def _trilinear(
     data: np.ndarray,
     indices: np.ndarray,
@@ -43,12 +56,7 @@ def _trilinear(
     channels, nx, ny, nz = data.shape
     flat = data.reshape(data.size)
     for n in range(out.shape[1]):
-        i, j, k = indices[0, n], indices[1, n], indices[2, n]
-        x = matrix[0, 0] * i + matrix[0, 1] * j + matrix[0, 2] * k + matrix[0, 3]
-        y = matrix[1, 0] * i + matrix[1, 1] * j + matrix[1, 2] * k + matrix[1, 3]
-        z = matrix[2, 0] * i + matrix[2, 1] * j + matrix[2, 2] * k + matrix[2, 3]
-        if offsets.shape[1]:
-            x, y, z = x + offsets[0, n], y + offsets[1, n], z + offsets[2, n]
+        x, y, z = _place(indices, matrix, offsets, n)
         inside = -0.5 <= x <= nx - 0.5 and -0.5 <= y <= ny - 0.5 and -0.5 <= z <= nz - 0.5
         if not (inside or repeat_edge):
             for channel in range(channels):
@@ -74,6 +82,58 @@ def _trilinear(
             out[channel, n] = near + fx * (far - near)
 
 
+@kernel
+def _cubic_taps(place: float, size: int, stride: int, at: np.ndarray, weights: np.ndarray) -> None:
+    """The four voxels round a place on one axis, and their Catmull-Rom weights."""
+    place = min(max(place, 0.0), size - 1.0)
+    first = int(place)
+    t = np.float32(place - first)
+    u, half = np.float32(1) - t, np.float32(0.5)
+    weights[0], weights[3] = -half * t * u * u, -half * t * t * u
+    weights[1] = u - np.float32(2) * weights[0] + weights[3]
+    weights[2] = t - np.float32(2) * weights[3] + weights[0]
+    for tap in range(4):
+        at[tap] = min(max(first + tap - 1, 0), size - 1) * stride
+
+
+@kernel
+def _tricubic(
+    data: np.ndarray,
+    indices: np.ndarray,
+    matrix: np.ndarray,
+    offsets: np.ndarray,
+    repeat_edge: bool,
+    fill: float,
+    out: np.ndarray,
+) -> None:
+    """As `_trilinear`, which blurs the more the farther a place is from a voxel. This does not."""
+    channels, nx, ny, nz = data.shape
+    flat = data.reshape(data.size)
+    at_x, at_y, at_z = np.empty(4, np.uint64), np.empty(4, np.uint64), np.empty(4, np.uint64)
+    wx, wy, wz = np.empty(4, np.float32), np.empty(4, np.float32), np.empty(4, np.float32)
+    for n in range(out.shape[1]):
+        x, y, z = _place(indices, matrix, offsets, n)
+        inside = -0.5 <= x <= nx - 0.5 and -0.5 <= y <= ny - 0.5 and -0.5 <= z <= nz - 0.5
+        if not (inside or repeat_edge):
+            for channel in range(channels):
+                out[channel, n] = fill
+            continue
+        _cubic_taps(x, nx, ny * nz, at_x, wx)
+        _cubic_taps(y, ny, nz, at_y, wy)
+        _cubic_taps(z, nz, 1, at_z, wz)
+        for channel in range(channels):
+            start = np.uint64(channel * nx * ny * nz)
+            a = b = c = d = np.float32(0)
+            for i in range(4):
+                for j in range(4):
+                    row, weight = start + at_x[i] + at_y[j], wx[i] * wy[j]
+                    a += weight * flat[row + at_z[0]]
+                    b += weight * flat[row + at_z[1]]
+                    c += weight * flat[row + at_z[2]]
+                    d += weight * flat[row + at_z[3]]
+            out[channel, n] = a * wz[0] + b * wz[1] + c * wz[2] + d * wz[3]
+
+
 def _in_memory_order(volume: Volume) -> Volume:
     """The same image as (channel, ...) C-ordered float32, with no slow transposing copy."""
     data = volume.data.reshape(-1, *volume.grid.shape)
@@ -85,8 +145,11 @@ def _in_memory_order(volume: Volume) -> Volume:
 class _Reader:
     """A volume's values at the voxels of a grid."""
 
-    def __init__(self, volume: Volume, grid: Grid, mapping: Mapping, fill: float | None) -> None:
+    def __init__(
+        self, volume: Volume, grid: Grid, mapping: Mapping, fill: float | None, cubic: bool = False
+    ) -> None:
         volume = _in_memory_order(volume)
+        self.kernel = _tricubic if cubic else _trilinear
         self.data, self.fill = volume.data, fill
         to_voxels = np.linalg.inv(volume.affine)
         self.offsets = None
@@ -107,12 +170,17 @@ class _Reader:
         matrix[:, 3] += first_slice * matrix[:, 0]
         out = np.empty((len(self.data), indices.shape[1]), np.float32)
         repeat_edge = self.fill is None
-        _trilinear(self.data, indices, matrix, offsets, repeat_edge, float(self.fill or 0), out)
+        self.kernel(self.data, indices, matrix, offsets, repeat_edge, float(self.fill or 0), out)
         return out
 
 
 def resample(
-    volume: Volume, grid: Grid, mapping: Mapping = None, *, fill: float | None = 0.0
+    volume: Volume,
+    grid: Grid,
+    mapping: Mapping = None,
+    *,
+    fill: float | None = 0.0,
+    cubic: bool = False,
 ) -> np.ndarray:
     """`volume` on `grid`, as float32, with its leading axes kept.
 
@@ -123,8 +191,10 @@ def resample(
         From the grid's world to the volume's, in mm.
     fill : float or None
         For voxels beyond the volume. None repeats its edge.
+    cubic : bool
+        Slower than linear interpolation, but it does not blur.
     """
-    reader = _Reader(volume, grid, mapping, fill)
+    reader = _Reader(volume, grid, mapping, fill, cubic)
     slices, rows, columns = grid.shape
     area = rows * columns
     thickness = min(max(_PIECE // area, 1), slices)
@@ -147,9 +217,10 @@ def sample(
     mapping: Mapping = None,
     *,
     fill: float | None = 0.0,
+    cubic: bool = False,
 ) -> np.ndarray:
     """As `resample`, at the (3, N) voxel `indices` of `grid` only. Returns (channel, N)."""
-    reader = _Reader(volume, grid, mapping, fill)
+    reader = _Reader(volume, grid, mapping, fill, cubic)
     out = np.empty((len(reader.data), indices.shape[1]), np.float32)
 
     def read(span: tuple[int, int]) -> None:

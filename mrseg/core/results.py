@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 
@@ -115,6 +115,9 @@ class TissueMaps:
     wmh_scans: tuple[int, ...] = ()  # the scans that it was found in
 
 
+Maps = TypeVar("Maps", bound=TissueMaps)
+
+
 @dataclass(frozen=True, eq=False)
 class RegionMap:
     """What the region stage found, on the first scan's grid."""
@@ -163,6 +166,15 @@ class StandardMaps:
     images: dict[str, Volume] = field(default_factory=dict)  # "scan", "mask" and any lesions
 
 
+@dataclass(frozen=True)
+class VisitFit:
+    """How a result was tied to the person's other visits."""
+
+    template: str  # a digest of all their scans, the same for every visit that can be compared
+    drift: float  # the skull's volume in this scan, over its mean in all; 1 if it is not cancelled
+    sharpness: float  # the blur that matched the first scan to the template; below 0 it sharpened
+
+
 @dataclass(frozen=True, eq=False)
 class Segmentation:
     """Everything found. Arrays lie on `scans[0].grid`, but each field on its own scan's."""
@@ -192,6 +204,16 @@ class Segmentation:
     parcels: dict[str, Parcels] = field(default_factory=dict)  # by the name in their files'
     lesion_mask: np.ndarray | None = None  # bool: the user's, however it is counted
     lesion_loads: tuple[LesionLoad, ...] = ()  # of `wmh`: all of it first
+    visit: VisitFit | None = None  # None if it was segmented alone
+
+    @property
+    def drift(self) -> float:
+        """How much too large the scanner showed each volume. Every measurement is divided by it."""
+        return self.visit.drift if self.visit else 1.0
+
+    @property
+    def voxel_ml(self) -> float:
+        return self.scans[0].grid.voxel_ml / self.drift
 
     @property
     def codes(self) -> dict[str, int]:

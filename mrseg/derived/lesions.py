@@ -8,7 +8,7 @@ import numpy as np
 
 from mrseg.core import freesurfer as fs
 from mrseg.core.morphology import dilated_by_ball, pieces
-from mrseg.core.results import LesionLoad, Segmentation, TissueMaps
+from mrseg.core.results import LesionLoad, Maps, Segmentation
 from mrseg.core.volume import bounding_box
 from mrseg.derived.regions import has_codes
 
@@ -16,7 +16,7 @@ PERIVENTRICULAR_MM = 10.0  # DeCarli et al. (2005), Stroke 36, 50-55
 _VENTRICLES = (*fs.LATERAL_VENTRICLE, *fs.INFERIOR_VENTRICLE, *fs.CHOROID_PLEXUS)
 
 
-def as_white_matter(maps: TissueMaps, masked: np.ndarray) -> TissueMaps:
+def as_white_matter(maps: Maps, masked: np.ndarray) -> Maps:
     """The maps with the `masked` voxels, which had no tissue, as lesions within WM.
 
     Their arrays are changed in place.
@@ -43,12 +43,12 @@ def measure_lesions(segmentation: Segmentation) -> tuple[LesionLoad, ...]:
     present = present[box].T
     parts, numbers = wmh[box].T[present], pieces(wmh[box].T > 0.5)[present]
     sizes = np.bincount(numbers)[1:]
-    loads = [LesionLoad("WMH", float(parts.sum(dtype=float)) * grid.voxel_ml, len(sizes))]
+    loads = [LesionLoad("WMH", float(parts.sum(dtype=float)) * segmentation.voxel_ml, len(sizes))]
     if segmentation.regions and atlas.freesurfer:
         ventricles = has_codes(segmentation.regions.labels[box].T, _VENTRICLES)
         near = dilated_by_ball(ventricles, PERIVENTRICULAR_MM, spacing[::-1])[present]
         is_near = 2 * np.bincount(numbers, near)[1:] >= sizes
         for name, voxels, whole in (("periventricular", near, is_near), ("deep", ~near, ~is_near)):
-            ml = float(parts[voxels].sum(dtype=float)) * grid.voxel_ml
+            ml = float(parts[voxels].sum(dtype=float)) * segmentation.voxel_ml
             loads.append(LesionLoad(f"WMH-{name}", ml, int(whole.sum())))
     return tuple(loads)

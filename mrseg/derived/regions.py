@@ -14,7 +14,6 @@ import numpy as np
 from mrseg.core import freesurfer as fs
 from mrseg.core.atlas import Atlas
 from mrseg.core.results import RegionMap, Segmentation
-from mrseg.core.volume import Grid
 
 INTRACRANIAL = "Intracranial"
 _SIDES = ("Left", "Right")
@@ -80,7 +79,7 @@ def region_table(segmentation: Segmentation) -> RegionTable | None:
         return None
     if atlas.freesurfer and found.cut.intersection(fs.CEREBRAL_WM):
         found = replace(found, cut=found.cut | {fs.WM_LESION})
-    ml = _millilitres(found, scan.grid)
+    ml = _millilitres(found, segmentation.voxel_ml)
     names, colours = _legend(atlas)
     sums: list[Region] = []
     if atlas.freesurfer:
@@ -99,7 +98,7 @@ def parcel_tables(segmentation: Segmentation) -> dict[str, RegionTable]:
     """By name, for each parcellation that is not part of the regions."""
     tables = {}
     for name, parcels in segmentation.parcels.items():
-        given, ml = parcels.parcellation, _millilitres(parcels.found, segmentation.scans[0].grid)
+        given, ml = parcels.parcellation, _millilitres(parcels.found, segmentation.voxel_ml)
         rows = _rows(ml, given.names, given.colours, codes=given.codes)
         tables[name] = RegionTable(rows, parcels.found, given.codes)
     return tables
@@ -112,10 +111,10 @@ def has_codes(labels: np.ndarray, codes: Iterable[int]) -> np.ndarray:
     return lookup[labels]
 
 
-def _millilitres(found: RegionMap, grid: Grid) -> dict[int, float]:
+def _millilitres(found: RegionMap, voxel_ml: float) -> dict[int, float]:
     """NaN for those that are cut, and so for any sum that holds one."""
     return {
-        code: math.nan if code in found.cut else voxels * grid.voxel_ml
+        code: math.nan if code in found.cut else voxels * voxel_ml
         for code, voxels in found.voxels.items()
     }
 

@@ -24,6 +24,7 @@ _WRITE_TRIES = 5
 _IMAGE = re.compile(r"(?P<entities>sub-.+)_(?P<suffix>[^_.]+)\.nii(\.gz)?", re.IGNORECASE)
 _NOT_IN_BIDS = (
     "*_biasfield.nii.gz",
+    "*_change.*",
     "*_desc-filled_image.*",
     "*_desc-preproc_image.*",  # a scan whose contrast is unknown
     "*_lesions.tsv",
@@ -31,6 +32,7 @@ _NOT_IN_BIDS = (
     "*_regions.tsv",
     "*_regions_percent.tsv",
     "*_report.html",
+    "*_space-midway_*",
     "*_xfm.*",
     "*_volumes.tsv",
     "group_review*",

@@ -184,14 +184,26 @@ def _replaceable(
     paths = [*(source.path for source in sources), options.mask, options.lesion_mask]
     if options.parcellation:
         paths += [options.parcellation, table_beside(options.parcellation)]
-    inputs = [path for path in paths if path and path.exists()]
-
-    def is_input(path: Path) -> bool:
-        return path.exists() and any(map(path.samefile, inputs))
-
     earlier = _earlier_files(names.sidecar_path(folder, stem), sources[0], bool(overwrite))
     if overwrite and not earlier and _has_lost_its_sidecar(folder, stem):
         earlier = set(files)
+    return superseded(folder, files, earlier, paths, f"this {sources[0].name}", overwrite)
+
+
+def superseded(
+    folder: Path,
+    files: Iterable[str],
+    earlier: set[str],
+    inputs: Iterable[Path | None],
+    owner: str,
+    overwrite: Overwrite,
+) -> set[str]:
+    """Those of the `earlier` results that may go. Refuses if `files` would replace any other."""
+    present_inputs = [path for path in inputs if path and path.exists()]
+
+    def is_input(path: Path) -> bool:
+        return path.exists() and any(map(path.samefile, present_inputs))
+
     for path in (folder / name for name in files):
         if is_input(path):
             raise OutputError(f"{path}: is an input, and would be replaced; choose another folder")
@@ -199,7 +211,7 @@ def _replaceable(
             raise OutputError(f"{path}: is a folder, and would be replaced; move it away")
         if os.path.lexists(path) and path.name not in earlier and overwrite is not True:
             raise OutputError(
-                f"{path}: exists, and is not a result of this {sources[0].name}; "
+                f"{path}: exists, and is not a result of {owner}; "
                 "choose another folder, or pass --overwrite"
             )
     present = {entry.name for entry in folder.iterdir()} if earlier else set()

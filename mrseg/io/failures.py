@@ -27,11 +27,16 @@ def forget_failure(derivative: Path, name: str) -> None:
     (derivative / _FOLDER / f"{name}{_ENDING}").unlink(missing_ok=True)
 
 
-def read_failures(derivative: Path) -> dict[str, str]:
-    """Each cause, by the scan's name."""
+def read_failures(derivative: Path, names: Iterable[str] | None = None) -> dict[str, str]:
+    """Each cause, by the scan's name: of all the scans, or of those of these `names`."""
+    folder = derivative / _FOLDER
+    if names is None:
+        paths = sorted(folder.glob(f"sub-*{_ENDING}"))
+    else:
+        paths = [path for name in names if (path := folder / f"{name}{_ENDING}").exists()]
     return {
         path.name.removesuffix(_ENDING): path.read_text(encoding="utf-8").partition("\n")[0]
-        for path in sorted((derivative / _FOLDER).glob(f"sub-*{_ENDING}"))
+        for path in paths
     }
 
 

@@ -84,6 +84,37 @@ def with_entity(start: str, key: str, value: str) -> str:
     return "_".join([*parts[:place], f"{key}-{value}", *parts[place:]])
 
 
+def visit_stems(names: Sequence[str], paths: Sequence[Path | None]) -> list[str]:
+    """How each visit's results begin, from its first scan. Namesakes get their folders' names.
+
+    >>> visit_stems(["t1.nii", "t1.nii"], [Path("/p/2019/mri/t1.nii"), Path("/p/2021/mri/t1.nii")])
+    ['2019_t1', '2021_t1']
+    """
+    stems = [stem(name) for name in names]
+    if _are_distinct(stems):
+        return stems
+    folders = [path.parent.parts[::-1] if path else () for path in paths]
+    for level in zip(*folders, strict=False):
+        labels = [re.sub(r"[^\w+-]", "", folder) for folder in level]
+        longer = [f"{label}_{own}" for label, own in zip(labels, stems, strict=True)]
+        if _are_distinct(longer):
+            return longer
+    return [f"visit{number}_{own}" for number, own in enumerate(stems, 1)]
+
+
+def _are_distinct(stems: Sequence[str]) -> bool:
+    return len({each.casefold() for each in stems}) == len(stems)
+
+
+def person_stem(stems: Sequence[str]) -> str:
+    """How the results of all the visits begin: with the words that begin each one's.
+
+    >>> person_stem(["sub-01_ses-1", "sub-01_ses-2"]), person_stem(["before", "after"])
+    ('sub-01', 'person')
+    """
+    return "_".join(os.path.commonprefix([each.split("_") for each in stems])) or "person"
+
+
 def scan_stems(start: str, names: Sequence[str], contrasts: Sequence[str]) -> list[str]:
     """How each scan's own results begin. Scans of one contrast are told apart by `run`."""
     stems = [start] * len(names)

@@ -35,6 +35,7 @@ def describe(segmentation: Segmentation, outputs: dict[str, str]) -> dict[str, A
     sources = [scan.source for scan in segmentation.scans]
     alignments = [alignment.affine for alignment in registration.alignments]
     transform, regions = segmentation.to_atlas, region_table(segmentation)
+    visit = segmentation.visit
     return {
         "GeneratedBy": "mrseg",
         "Version": __version__,
@@ -58,6 +59,8 @@ def describe(segmentation: Segmentation, outputs: dict[str, str]) -> dict[str, A
         "Labels": labels(segmentation),
         "Quality": segmentation.quality,
         "SkullStripped": registration.stripped,
+        "Longitudinal": visit
+        and {"Template": visit.template, "Drift": visit.drift, "Sharpness": visit.sharpness},
         "AtlasTransform": transform
         and {
             "Affine": transform.affine,
@@ -111,9 +114,17 @@ def read(path: Path) -> dict[str, Any] | None:
 
 
 def is_current(
-    folder: Path, scans: Sequence[Path], options: Options, *, stem: str | None = None
+    folder: Path,
+    scans: Sequence[Path],
+    options: Options,
+    *,
+    stem: str | None = None,
+    template: str | None = None,
 ) -> bool:
-    """Whether `folder` holds whole results of these very scans, options and version of mrseg."""
+    """Whether `folder` holds whole results of these very scans, options and version of mrseg.
+
+    `template` is that of the person's visits, or None for a result of these scans alone.
+    """
     record = read(names.sidecar_path(folder, stem or names.stem(scans[0].name)))
     if record is None or record["Version"] != __version__ or len(record["Inputs"]) != len(scans):
         return False
@@ -125,10 +136,16 @@ def is_current(
             wanted[name]["SHA256"] = used["SHA256"]
     return (
         record["Options"] == wanted
+        and template_of(record) == template
         and all(links.may_hold(path, used["SHA256"]) for path, used in inputs)
         and all(is_whole(folder / name) for name in record["Outputs"].values())
         and _tissues(folder / record["Outputs"]["volumes"]) == list(record["VolumesMl"])
     )
+
+
+def template_of(record: dict[str, Any]) -> str | None:
+    """What a result shares with the person's other visits; None if it was made alone."""
+    return (record.get("Longitudinal") or {}).get("Template")
 
 
 def _tissues(table: Path) -> list[str]:

@@ -12,18 +12,20 @@ from collections.abc import Iterable
 _FORMULA = re.compile(r"[=@＝＠].|[-+－＋](?![-+/ ]*$|\d*[.,]?\d+([eE][-+]?\d+)?%?$)")
 
 
-def to_tsv(rows: Iterable[Iterable[object]], digits: int = 7, escape: bool = True) -> str:
-    """The first row is the headings. None, NaN and empty text are n/a."""
+def to_tsv(
+    rows: Iterable[Iterable[object]], digits: int = 7, escape: bool = True, missing: str = "n/a"
+) -> str:
+    """The first row is the headings. None, NaN and empty text are `missing`."""
     text = io.StringIO()
     writer = csv.writer(text, delimiter="\t", lineterminator="\n")
-    writer.writerows([_cell(value, digits, escape) for value in row] for row in rows)
+    writer.writerows([_cell(value, digits, escape) or missing for value in row] for row in rows)
     return text.getvalue()
 
 
 def _cell(value: object, digits: int, escape: bool) -> str:
     if isinstance(value, float):
-        return "n/a" if math.isnan(value) else f"{value:.{digits}g}"
+        return "" if math.isnan(value) else f"{value:.{digits}g}"
     if isinstance(value, list):
         value = " | ".join(value)
     text = "" if value is None else " ".join(str(value).split())
-    return f"'{text}" if escape and _FORMULA.match(text) else text or "n/a"
+    return f"'{text}" if escape and _FORMULA.match(text) else text

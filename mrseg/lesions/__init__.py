@@ -10,7 +10,7 @@ import numpy as np
 from mrseg.core.atlas import STANDARD_TISSUES, TISSUES
 from mrseg.core.placement import Placement
 from mrseg.core.resample import smooth
-from mrseg.core.results import LESION_LABEL, Brain, TissueMaps
+from mrseg.core.results import LESION_LABEL, Brain, Maps, TissueMaps
 from mrseg.core.transform import Transform
 from mrseg.core.volume import Grid, Scan, Volume
 from mrseg.lesions import looks, model, tuning
@@ -21,12 +21,12 @@ F32 = np.float32
 
 
 def with_lesions(
-    maps: TissueMaps,
+    maps: Maps,
     scans: Sequence[Scan],
     alignments: Sequence[Transform],
     contrasts: Sequence[str],
     placed: Placement,
-) -> TissueMaps:
+) -> Maps:
     """The maps with their `wmh`, which counts as WM. Their arrays are changed in place.
 
     They are returned as they are if the atlas has no lesion prior.
@@ -98,12 +98,12 @@ def _corrected(
 
 
 def _moved(
-    maps: TissueMaps,
+    maps: Maps,
     placed: Placement,
     indices: np.ndarray,
     found: model.Classes,
     means: np.ndarray | None,
-) -> TissueMaps:
+) -> Maps:
     """Turn lesions into WM, and the ventricles' false GM into the WM and CSF that look like it.
 
     `means` are those of GM, WM and CSF in the scan that gave the wetness.

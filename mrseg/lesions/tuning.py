@@ -36,3 +36,8 @@ FAINT_LESION = 0.3  # the odds that wet WM is not bright. It counts as WM, and n
 # A posterior counts in full above the second, and not at all below the first.
 SURE_FROM = (0.3, 0.7)
 REFIT_ML = 5.0  # less lesion than this hardly moves the warp or the bias field
+
+# Between visits. The FLAIR must rise by this many SD of WM's own change, and by this part of WM.
+RISE_SD, LEAST_RISE = 3.0, 0.1
+LEAST_GROWTH_ML = 0.014  # a ball 3 mm across
+CHANGE_WARP_MM = 4.0  # the blur of the deformation that lays one visit on another

@@ -30,3 +30,12 @@ TISSUE_PROPORTIONS = {"GM": (0.30, 0.68), "WM": (0.18, 0.50), "CSF": (0.04, 0.45
 SURVEY_POINTS = 120_000  # in the atlas's box: about 4 mm apart in a human head
 SURELY_BRAIN = 0.8  # of the solid tissues' prior, so that a missing rim of cortex does not count
 SURELY_OUTSIDE = 0.02  # of the intracranial prior, so that a generous rim does not count
+
+# One person's visits
+LEAST_SHARED = 0.2  # of the brain: with less in common, two visits cannot be compared
+# Protocols differ beyond these ratios. Scans and rescans lie well within them.
+SAME_VOXELS, SAME_CONTRAST, SAME_NOISE, SAME_SKULL = 1.05, 1.06, 1.6, 1.015
+HARMLESS_NOISE = 0.03  # of the gap between the tissues
+SAME_SHARPNESS, SAME_COVERAGE, SAME_SETTING = 0.08, 0.01, 0.05  # and beyond these differences
+MOST_LOST = 0.05  # of the brain: a visit that would take more from the others may be left out
+CHANGE_BLUR_MM = 2.0  # of the map of local change; finer detail is noise

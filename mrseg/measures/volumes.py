@@ -5,17 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from mrseg.core.results import Measurement, TissueMaps
-from mrseg.core.volume import Grid
 
 
 def measure_volumes(
-    maps: TissueMaps, lesion: np.ndarray | None, grid: Grid
+    maps: TissueMaps, lesion: np.ndarray | None, voxel_ml: float
 ) -> tuple[Measurement, ...]:
     """Each tissue's volume from its fractions, the lesion's if one was given, and their total.
 
-    `maps` and the boolean `lesion` lie on `grid`, which has the scan's true size.
+    `maps` and the boolean `lesion` lie on one grid, whose voxels truly hold `voxel_ml`.
     """
-    rows = [Measurement(name, "tissue", n * grid.voxel_ml) for name, n in maps.voxels.items()]
+    rows = [Measurement(name, "tissue", n * voxel_ml) for name, n in maps.voxels.items()]
     if lesion is not None:
-        rows.append(Measurement("lesion", "lesion", int(np.count_nonzero(lesion)) * grid.voxel_ml))
+        rows.append(Measurement("lesion", "lesion", int(np.count_nonzero(lesion)) * voxel_ml))
     return (*rows, Measurement("total", "total", sum(row.ml for row in rows)))

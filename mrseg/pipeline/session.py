@@ -18,7 +18,7 @@ from mrseg.core.results import (
     Parcels,
     Registration,
     Segmentation,
-    TissueMaps,
+    VisitFit,
 )
 from mrseg.core.threads import limit_threads
 from mrseg.core.transform import Transform
@@ -34,6 +34,7 @@ from mrseg.preprocess.background import on_zeros, without_background
 from mrseg.regions import RegionLabeller
 from mrseg.registration.nonlinear import Warp, fit_warp
 from mrseg.registration.view import View
+from mrseg.segmentation.matching import FittedTissues
 from mrseg.segmentation.priors import PlacedAtlas
 from mrseg.segmentation.tissues import fit_tissues
 from mrseg.standard_space import in_standard_space
@@ -47,13 +48,14 @@ class Fitted:
 
     scans: tuple[Scan, ...]
     brain: Brain
-    maps: TissueMaps
+    maps: FittedTissues
     head: HeadFit | None
     to_atlas: Transform | None
     lesion: np.ndarray | None  # the user's mask, on the first scan's grid
     # From `find_lesions`, for these maps and this transform. Without them `conclude` calls it.
     contrasts: tuple[str, ...] = ()
     placement: Placement | None = None
+    visit: VisitFit | None = None
 
 
 def run(inputs: Inputs, options: Options, progress: Progress | None = None) -> Segmentation:
@@ -83,7 +85,7 @@ def register(inputs: Inputs, options: Options, from_atlas: Transform | None = No
     scans, atlas, factor = inputs.life_size()
     with limit_threads(options.threads), _naming(inputs.scans[0]):
         alignments = registration.align_scans(scans, atlas)
-        mask, lesion = _masks(inputs, [each.magnified(1 / factor) for each in alignments])
+        mask, lesion = drawn_masks(inputs, [each.magnified(1 / factor) for each in alignments])
         found = registration.register(
             scans,
             atlas,
@@ -125,7 +127,7 @@ def fit_head(
     scans, atlas, factor = inputs.life_size()
     placed = registered.magnified(factor)
     with limit_threads(options.threads):
-        mask, lesion = _masks(inputs, registered.alignments)
+        mask, lesion = drawn_masks(inputs, registered.alignments)
         announce("Finding the brain")
         warp = head = priors = None
         to_atlas = placed.to_atlas
@@ -169,7 +171,9 @@ def find_lesions(fitted: Fitted, alignments: Sequence[Transform], atlas: Atlas |
     scans, maps, to_atlas, placement = fitted.scans, fitted.maps, fitted.to_atlas, None
     contrasts = name_contrasts(scans, alignments, fitted.brain.mask, maps, atlas, to_atlas)
     if atlas and to_atlas:
-        placement = Placement.of(maps.labels > 0, scans[0].grid, atlas, to_atlas)
+        placement = fitted.placement or Placement.of(
+            maps.labels > 0, scans[0].grid, atlas, to_atlas
+        )
         maps = lesions.with_lesions(maps, scans, alignments, contrasts, placement)
     return replace(fitted, maps=maps, contrasts=contrasts, placement=placement)
 
@@ -195,6 +199,7 @@ def conclude(
                 parcels[name] = Parcels(given, labeller.parcels(life_size))
 
         announce("Checking")
+        drift = fitted.visit.drift if fitted.visit else 1.0
         result = Segmentation(
             scans=inputs.scans,
             options=options,
@@ -207,7 +212,7 @@ def conclude(
             mask_given=inputs.mask is not None,
             fields=maps.fields,
             contrasts=fitted.contrasts,
-            measurements=measure_volumes(maps, lesion, inputs.scans[0].grid),
+            measurements=measure_volumes(maps, lesion, inputs.scans[0].grid.voxel_ml / drift),
             model=maps.model,
             registration=registered,
             to_atlas=to_atlas and to_atlas.magnified(1 / factor),
@@ -217,6 +222,7 @@ def conclude(
             regions=regions,
             parcels=parcels,
             lesion_mask=fitted.lesion,
+            visit=fitted.visit,
         )
         result = replace(result, lesion_loads=measure_lesions(result))
         if options.standard_space and result.atlas and result.to_atlas:
@@ -233,7 +239,7 @@ def _naming(scan: Scan) -> Iterator[None]:
         raise NotABrainError(f"{scan.source.name}: no brain was found: {error}") from None
 
 
-def _masks(inputs: Inputs, alignments: Sequence[Transform]) -> list[np.ndarray | None]:
+def drawn_masks(inputs: Inputs, alignments: Sequence[Transform]) -> list[np.ndarray | None]:
     """The user's mask and lesion mask, on the first scan's grid."""
     matrices = [alignment.affine for alignment in alignments]
     return [

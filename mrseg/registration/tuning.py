@@ -118,3 +118,17 @@ CONTRAST = 1.5  # of an image, so that its edges weigh as those of tissue maps d
 CLIP = 1.15  # of the brightest level: fat must not outweigh the brain
 LEAST_GAP = 0.15  # between tissues' levels: a narrower step would be mostly noise
 MOST_STEPS = 3  # each costs a map
+
+# One person's visits
+HEAD_MARGIN_MM = 25.0  # beyond the inner skull: the template holds the scalp and some air
+RIGID_ROUNDS, AFFINE_ROUNDS, DRIFT_ROUNDS = 8, 3, 3
+LEAST_SAY = 0.05
+POSE_OUTLIER = 3.0  # in standard deviations: what has changed has little say in a pose
+VISIT_MM = 2.0  # the finest grid of their deformations
+VISIT_SHADING_MM, SHADING_ROUNDS = 8.0, 8  # shading that is left in them passes for a shift
+VISIT_CLIP, VISIT_CONTRAST = 2.0, 0.6  # of the brain's mean; with more contrast, noise is followed
+DEFORMED_MM = 12.0  # beyond the inner skull
+VISIT_LEVELS = (Level(HEAD_MM, 12, Stiffness(1.3, 0.1)), Level(VISIT_MM, 16, Stiffness(1.2, 0.05)))
+# The scanner's scale is read in a shell this thick round the inner skull, and this clear of the
+# brain. The skin is left out, as it moves with a person's weight.
+SKULL_SHELL_MM, BRAIN_GAP_MM = 8.0, 4.0

@@ -67,6 +67,7 @@ class Method:
     degree: int
     beta: float
     space: str | None  # that the maps were resampled to
+    drift: float | None = None  # as in `VisitFit`; None if it was segmented alone
 
     @classmethod
     def of_result(cls, result: Segmentation) -> Method:
@@ -92,6 +93,7 @@ class Method:
             degree=model.bias_degree,
             beta=model.beta,
             space=result.standard.space if result.standard else None,
+            drift=result.visit.drift if result.visit else None,
         )
 
     @classmethod
@@ -119,6 +121,7 @@ class Method:
             degree=model["BiasDegree"],
             beta=model["Beta"],
             space=entities(next(resampled, "")).get("space"),
+            drift=(record.get("Longitudinal") or {}).get("Drift"),
         )
 
 
@@ -130,6 +133,7 @@ def describe(methods: Sequence[Method]) -> tuple[str, list[str]]:
     sentences = []
     for part in (
         _opening,
+        _visits,
         _alignment,
         _mask,
         _mixture,
@@ -155,7 +159,7 @@ def describe(methods: Sequence[Method]) -> tuple[str, list[str]]:
                 sentence += f" ({len(own):,} of {len(methods):,} scans)"
             sentences.append(f"{sentence}.")
     text = " ".join(sentences)
-    if methods[1:]:
+    if methods[1:] and all(method.drift is None for method in methods):
         text = f"Each of {len(methods):,} scans was processed by itself. {text}"
     return text, references(text)
 
@@ -179,6 +183,18 @@ def _opening(method: Method) -> Iterator[str]:
     if all(name.startswith("class") for name in method.classes):
         classes = f"{len(method.classes)} unnamed intensity classes"
     yield f"The {contrasts} {subject} segmented into {classes} with mrseg {method.version}"
+
+
+def _visits(method: Method) -> Iterator[str]:
+    if method.drift is None:
+        return
+    yield (
+        "Each person's visits were registered to their own mean, on which the atlas, the mask and "
+        "the mixture were fitted once. Each visit was then classified on its own grid, with its "
+        "own deformation, and with its bias field, intensities and sharpness matched to that mean"
+    )
+    if method.drift != 1:
+        yield "Volumes were corrected for the scanner's scale, as measured on the skull"
 
 
 def _alignment(method: Method) -> Iterator[str]:

@@ -19,7 +19,7 @@ CENTRAL = {2: 0.55, 1: 0.5, 0: 0.43}  # depths by axis; the sagittal one misses 
 _MARGINS_ACROSS = 25  # anything smaller than a human brain gets a margin in proportion
 _ATLAS_MARGINS = 2.5
 _APART = 0.06  # of the way through the mask: nearer slices show much the same
-_PLANES = (("Sagittal", "PA"), ("Coronal", "LR"), ("Axial", "LR"))
+PLANES = (("Sagittal", "PA"), ("Coronal", "LR"), ("Axial", "LR"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Slice:
 
     @property
     def plane(self) -> str:
-        return _PLANES[self.axis][0] if self._oriented else f"Axis {self.axis + 1}"
+        return PLANES[self.axis][0] if self._oriented else f"Axis {self.axis + 1}"
 
     @property
     def position(self) -> str:
@@ -62,7 +62,7 @@ class Slice:
     @property
     def sides(self) -> str:
         """The letters for the picture's left and right, or none if they cannot be known."""
-        return _PLANES[self.axis][1] if self._oriented else ""
+        return PLANES[self.axis][1] if self._oriented else ""
 
     @property
     def _oriented(self) -> bool:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from mrseg.core.morphology import boundary
-from mrseg.core.results import LESION_LABEL, Brain, FittedModel, StartingFit, TissueMaps
+from mrseg.core.results import LESION_LABEL, Brain, FittedModel, StartingFit
 from mrseg.core.threads import parallel_map, together
 from mrseg.core.transform import Transform
 from mrseg.core.volume import Scan, Volume
@@ -20,6 +20,7 @@ from mrseg.segmentation.classify import Classified, classify
 from mrseg.segmentation.field import on_own_grid
 from mrseg.segmentation.fits import SampleFit
 from mrseg.segmentation.fractions import finish, with_codes
+from mrseg.segmentation.matching import Exemplar, FittedTissues
 from mrseg.segmentation.priors import PlacedAtlas
 from mrseg.segmentation.voxels import Voxels
 
@@ -32,9 +33,10 @@ def fit_tissues(
     *,
     priors: PlacedAtlas | None = None,
     start: StartingFit | None = None,
+    like: Exemplar | None = None,
     lesion: np.ndarray | None = None,
     progress: Callable[[str], None] = lambda step: None,
-) -> TissueMaps:
+) -> FittedTissues:
     """Denoise, fit the bias fields and the mixture, and classify every voxel of the mask.
 
     Parameters
@@ -50,6 +52,9 @@ def fit_tissues(
     start : StartingFit, optional
         The `fit` of an earlier result with the same tissues and contrasts. It takes the place of
         `options.init` and `options.classes`.
+    like : Exemplar, optional
+        Another image of this head, whose mixture is used once the scans are matched to it.
+        It needs `priors`.
     lesion : (x, y, z) bool ndarray, optional
         Voxels that have no say, and get `LESION_LABEL` and no tissue.
 
@@ -71,22 +76,32 @@ def fit_tissues(
 
     progress("Fitting the tissues")
     rim = np.ascontiguousarray(boundary(voxels.mask) | ~envelope)
-    if priors is None:
-        contrast = first.source.contrast
-        initial = model.initial_without_atlas(voxels, channels, rim, contrast, start, options)
+    if like and priors:
+        layout, local = like.layout, model.priors_of(voxels, rim, priors, options)
+        matching = partial(like.match, voxels, channels)
+        matched, log_prior = together(matching, partial(local.log_everywhere, layout))
+        final, channels, means, sharpness = matched
+        del matching, matched, local
     else:
-        initial = model.initial_with_atlas(voxels, channels, rim, priors, start, options)
-    final, log_prior = together(
-        partial(model.refine, initial, channels, options),
-        partial(initial.priors.log_everywhere, initial.layout),
-    )
+        if priors is None:
+            contrast = first.source.contrast
+            initial = model.initial_without_atlas(voxels, channels, rim, contrast, start, options)
+        else:
+            initial = model.initial_with_atlas(voxels, channels, rim, priors, start, options)
+        layout = initial.layout
+        final, log_prior = together(
+            partial(model.refine, initial, channels, options),
+            partial(initial.priors.log_everywhere, layout),
+        )
+        means, sharpness = final.components.means, 0.0
+        del initial
 
     progress("Classifying")
     values = channels.corrected(final.fields, voxels)
-    tissues, scales, noise = initial.layout.tissues, channels.scales, channels.noise
-    del channels, initial  # here and below: large arrays go before the next ones are made
+    tissues, scales, noise = layout.tissues, channels.scales, channels.noise
+    del channels  # here and below: large arrays go before the next ones are made
     found = classify(voxels, values, final.components, log_prior, options)
-    fitted = _fitted_model(final, found, scales, noise)
+    fitted = _fitted_model(final, means * scales, found, scales, noise)
     del values, log_prior
     coded = with_codes(tissues, lesion is not None)
     by_site, sums = finish(voxels, found.fractions, coded, envelope)
@@ -103,7 +118,7 @@ def fit_tissues(
         return on_own_grid(on_first, scans[index].grid, alignments[index])
 
     names, main = [tissue.name for tissue in tissues], final.components.select(slice(len(tissues)))
-    return TissueMaps(
+    return FittedTissues(
         tissues=coded,
         fractions=dict(zip(names, fractions, strict=True)),
         voxels=dict(zip(names, sums.tolist(), strict=True)),
@@ -113,6 +128,10 @@ def fit_tissues(
         fit=StartingFit(tissues, main.means, main.covariances),
         outliers=outliers,
         hard=options.spatial == "graphcut",
+        layout=layout,
+        mixture=final,
+        scales=scales,
+        sharpness=sharpness,
     )
 
 
@@ -125,9 +144,8 @@ def _voxels(scan: Scan, mask: np.ndarray, options: Options) -> Voxels:
 
 
 def _fitted_model(
-    final: SampleFit, found: Classified, scales: np.ndarray, noise: np.ndarray
+    final: SampleFit, means: np.ndarray, found: Classified, scales: np.ndarray, noise: np.ndarray
 ) -> FittedModel:
-    means = final.components.means * scales
     return FittedModel(
         means=means,
         covariances=final.components.covariances * np.outer(scales, scales),

@@ -70,3 +70,12 @@ NEIGHBOURHOOD_TOLERANCE = 2e-3  # loose, as each iteration visits every voxel
 
 # Neighbours: beta is this over the closest tissues' distance in SD, within these limits
 BETA_SCALE, WEAKEST_BETA, STRONGEST_BETA = 2.5, 0.15, 1.0
+
+# Matching a visit to its template
+MATCH_SAMPLE, MATCH_ROUNDS, SMOOTH_ROUNDS = 100_000, 7, 3  # the first ones fit the polynomial
+PURE_MM, PURE_VOXELS, LEAST_PURE = 0.8, 0.5, 0.4  # a voxel's purity is judged this far around
+# With the anatomy cancelled, the field can have detail. The ridge is a part of the densest say.
+DETAIL_GRID_MM, DETAIL_MM, DETAIL_STEPS, DETAIL_RIDGE = 4.0, 8.0, 2, 1e-3
+MATCH_OUTLIER = 3.0  # in standard deviations: a new lesion has little say
+SAME_LEVEL = 0.03  # tissues closer than this share one correction
+MOST_BLUR = 0.25  # along an axis; more would reverse the finest detail

@@ -93,7 +93,9 @@ def in_standard_space(result: Segmentation) -> StandardMaps:
         both = np.zeros((2, 1, *target.shape), np.float32)
         if result.wmh.any():
             both[:] = carry_fractions([result.wmh], grid, target, maps.transforms["to_atlas"])
-        images["wmh"], images["wmh_modulated"] = both[:, 0]
+        images["wmh"], images["wmh_modulated"] = both[0, 0], both[1, 0] / np.float32(result.drift)
+    for each in maps.modulated.values():
+        each.data[:] /= np.float32(result.drift)
     return replace(maps, images={key: Volume(data, target.affine) for key, data in images.items()})
 
 

@@ -11,10 +11,12 @@ os.environ.setdefault("NIPYPE_NO_ET", "1")  # or Nipype checks its version onlin
 # Imported on first use: Nipype takes a second, and planning a study does not need it.
 _HOMES = {
     "FAST": "fast",
+    "Longitudinal": "longitudinal",
     "Register": "interfaces",
     "Segment": "interfaces",
     "Warp": "warp",
     "Write": "interfaces",
+    "init_longitudinal_wf": "longitudinal",
     "init_segment_wf": "segment",
 }
 __all__ = list(_HOMES)

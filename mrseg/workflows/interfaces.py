@@ -82,7 +82,7 @@ def _with_options(name: str, hashed: Collection[str]) -> Any:
 
 
 RegisterInputSpec = _with_options("RegisterInputSpec", registrations.OPTIONS)
-_SegmentOptions: Any = _with_options("_SegmentOptions", _SETTINGS.keys() - {"threads"})
+OptionsSpec: Any = _with_options("OptionsSpec", _SETTINGS.keys() - {"threads"})
 
 
 class RegisterOutputSpec(TraitedSpec):
@@ -97,7 +97,7 @@ class RegisterOutputSpec(TraitedSpec):
     stripped = traits.Bool(desc="whether the first scan holds a brain and no head")
 
 
-class SegmentInputSpec(_SegmentOptions):
+class SegmentInputSpec(OptionsSpec):
     registration = File(
         exists=True,
         mandatory=True,

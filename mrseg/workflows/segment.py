@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -44,15 +45,8 @@ def init_segment_wf(
     outputnode = Node(
         IdentityInterface([*written, *_FROM_SEGMENT], mandatory_inputs=False), "outputnode"
     )
-
-    workflow = Workflow(name)
-    workflow.config["execution"] = {
-        "poll_sleep_duration": 0.1,  # MultiProc's own is 2 s a node
-        # Nipype's clearing up takes a node's path for a glob, and so deletes the node's own
-        # records if it has square brackets. The stages leave nothing to clear up.
-        "remove_unnecessary_outputs": False,
-    }
-    for source, target, fields in (
+    return wire(
+        name,
         *([(inputnode, registered, _FOR_STAGES)] if register else []),
         (inputnode, segment, _FOR_STAGES),
         (inputnode, write, _FOR_WRITE),
@@ -60,6 +54,18 @@ def init_segment_wf(
         (segment, write, ["segmentation"]),
         (segment, outputnode, _FROM_SEGMENT),
         (write, outputnode, written),
-    ):
+    )
+
+
+def wire(name: str, *links: tuple[Node, Node, Sequence[str]]) -> Workflow:
+    """A workflow in which each link joins the fields of those names in two nodes."""
+    workflow = Workflow(name)
+    workflow.config["execution"] = {
+        "poll_sleep_duration": 0.1,  # MultiProc's own is 2 s a node
+        # Nipype's clearing up takes a node's path for a glob, and so deletes the node's own
+        # records if it has square brackets. The stages leave nothing to clear up.
+        "remove_unnecessary_outputs": False,
+    }
+    for source, target, fields in links:
         workflow.connect([(source, target, [(field, field) for field in fields])])
     return workflow

@@ -17,7 +17,7 @@ from mrseg.io import names
 from mrseg.io.nifti.formats import ImageLike, Stored, file_hash, open_image, reading
 from mrseg.io.nifti.geometry import to_ras
 
-_ALIGNED = 2  # NIfTI's code for the world of some other image
+ALIGNED = 2  # NIfTI's code for the world of some other image
 _LARGEST_DECADE = 30  # beyond it, float32 has no room left to divide by a field
 
 
@@ -109,7 +109,7 @@ def load_mask(image: ImageLike) -> Volume:
 def space_code(image: ImageLike) -> int:
     """NIfTI's code for the world that an image lies in: 4 for MNI, and 2 if it does not say."""
     forms = open_image(image).placement.forms
-    return int(forms.get("sform_code") or forms.get("qform_code") or _ALIGNED)
+    return int(forms.get("sform_code") or forms.get("qform_code") or ALIGNED)
 
 
 def _voxel_hash(stored: Stored) -> str:

@@ -11,9 +11,8 @@ import numpy as np
 
 from mrseg.io.nifti.formats import Image, Stored, reading
 from mrseg.io.nifti.geometry import Placement
+from mrseg.io.nifti.read import ALIGNED
 from mrseg.io.nifti.write import fresh_header
-
-_ALIGNED = 2  # NIfTI's code for the world of some other image
 
 
 def volumes(stored: Stored) -> Iterator[np.ndarray]:
@@ -31,7 +30,7 @@ def moved_header(
     stored: Stored, dtype: np.dtype, shape: tuple[int, ...], placement: Placement
 ) -> Any:
     """A fresh header for an image on another grid. A series keeps its timing, and nothing else."""
-    further, code = stored.further_axes[:1], 0 if placement.forms else _ALIGNED
+    further, code = stored.further_axes[:1], 0 if placement.forms else ALIGNED
     header = fresh_header((*shape, *further), dtype, placement.affine, code, placement.forms)
     if further and isinstance(stored.header, nib.Nifti1Header):
         header["pixdim"][4] = stored.header["pixdim"][4]

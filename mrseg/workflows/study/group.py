@@ -23,6 +23,7 @@ from mrseg.options import Options
 from mrseg.report.group import render
 from mrseg.report.methods import Method
 from mrseg.workflows.study.census import Result, take_census, unfetched
+from mrseg.workflows.study.group_change import change_files
 from mrseg.workflows.study.group_regions import identities, lesion_columns, region_files
 from mrseg.workflows.study.plan import Request
 from mrseg.workflows.study.review import join_review
@@ -59,11 +60,15 @@ def summarise(request: Request) -> Summary:
     notes = [*_mixed_methods(results), *_mixed_totals(results), *_caveats(results)]
     marks, unused = join_review(rows, results, request)
     participants, unmatched = _join(rows, results, request.source)
-    notes += [*unused, *unmatched]
+    joined = [*participants, "review"]
+    covariates = {str(row["scan"]): {name: row[name] for name in joined} for row in rows}
+    long_tables, about_change = change_files(results, folder, covariates)
+    notes += [*unused, *unmatched, *about_change]
     remarks = _remarks(results)
     with writing(folder):
         describe_derivative(folder)
     files = {folder / "group_volumes.tsv": _as_tsv(rows)} | region_files(results, folder)
+    files |= long_tables
     if not request.options.no_report:
         reports = {
             result.name: result.path.with_name(report)
@@ -136,6 +141,8 @@ def _method(record: dict[str, Any]) -> dict[str, object]:
         for key, value in record["Options"].items()
         if key not in _NOT_METHOD and value != defaults.get(key)
     }
+    if sidecar.template_of(record):
+        method["longitudinal"] = True
     if "mask" in method:  # each scan has its own
         method["mask"] = True
     if atlas := method.get("atlas"):

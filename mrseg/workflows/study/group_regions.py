@@ -48,7 +48,7 @@ def region_files(results: Sequence[Result], folder: Path) -> dict[Path, str]:
         }
         for record in (result.record for result in results)
     ]
-    cavities, files = [_intracranial(result.record) for result in results], {}
+    cavities, files = [intracranial_ml(result.record) for result in results], {}
     for stem in dict.fromkeys(stem for each in by_scan for stem in each):
         volumes, path = [each.get(stem) or {} for each in by_scan], folder / f"{stem}.tsv"
         if any(volumes) or path.exists():  # an earlier one must not outlive its results
@@ -64,7 +64,7 @@ def region_files(results: Sequence[Result], folder: Path) -> dict[Path, str]:
     return files
 
 
-def _intracranial(record: Mapping[str, Any]) -> float | None:
+def intracranial_ml(record: Mapping[str, Any]) -> float | None:
     """None if the skull was hidden, or part of the cavity cut off."""
     total = (record.get("RegionsMl") or {}).get(INTRACRANIAL, record["VolumesMl"]["total"])
     return total if record["TotalIsIntracranial"] else None

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -56,32 +57,43 @@ class Job:
     def inputs(self) -> list[Path]:
         return [*self.scans, *filter(None, (self.options.mask, self.options.lesion_mask))]
 
+    @property
+    def parts(self) -> Sequence[Job]:
+        """The jobs of one head each that it stands for."""
+        return (self,)
+
     def with_threads(self, threads: int) -> Job:
         return replace(self, options=replace(self.options, threads=threads))
 
-    def is_current(self) -> bool:
+    def is_current(self, template: str | None = None) -> bool:
         with suppress(MrsegError, OSError):
-            return sidecar.is_current(self.folder, self.scans, self.options, stem=self.name)
+            return sidecar.is_current(
+                self.folder, self.scans, self.options, stem=self.name, template=template
+            )
         return False
 
     def warnings(self) -> list[str]:
         return (sidecar.read(self.sidecar) or {}).get("Warnings", [])
 
+    def lost(self) -> dict[str, str]:
+        """After a run that did not fail as a whole: the parts that did, and why."""
+        return {}
+
     def run(self) -> str | None:
         """Segment it. Returns None, or the cause of its failure."""
         try:
-            self._run_workflow()
+            self._work()
         except Exception as error:
             refusal = _refusal(error)
             if refusal:
                 return self.fail(refusal)
             details = traceback.format_exc()
             return self.fail(f"{self.scans[0]}: {_mishap(details)}", details)
-        forget_failure(self.derivative, self.name)
         return None
 
     def fail(self, cause: str, details: str = "") -> str:
-        record_failure(self.derivative, self.name, cause, details)
+        for part in self.parts:
+            record_failure(self.derivative, part.name, cause, details)
         return cause
 
     def tidy(self) -> None:
@@ -104,7 +116,7 @@ class Job:
         """It outlives the scratch files. Its hashes, not its name, say which scans it suits."""
         return self.work and self.work / "registrations" / f"{self._scratch[1]}.json"
 
-    def _run_workflow(self) -> None:
+    def _work(self) -> None:
         files = open_scans(self.scans, self.options)  # or a missing one would be a trait's error
         overwrite: Overwrite = self.overwrite or "results"
         sources = [file.source for file in files]
@@ -130,6 +142,7 @@ class Job:
             nodes = {node.name: node for node in workflow.run("Linear")}
             if kept and not reuse:
                 write_file(kept, Path(nodes["register"].result.outputs.registration).read_bytes())
+        forget_failure(self.derivative, self.name)
 
 
 def silence_nipype() -> None:

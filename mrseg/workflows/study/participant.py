@@ -82,7 +82,8 @@ def carry_out(request: Request, plan: Plan, executor: Executor, progress: Progre
         describe_derivative(derivative)
         remember_patterns(derivative, request.patterns)
         for job in plan.current:
-            forget_failure(derivative, job.name)
+            for part in job.parts:
+                forget_failure(derivative, part.name)
             job.tidy()
     for name, cause in plan.problems.items():
         record_failure(derivative, name, cause)
@@ -93,7 +94,8 @@ def carry_out(request: Request, plan: Plan, executor: Executor, progress: Progre
             executor.run(plan.pending, progress)
     finally:
         for job in plan.pending:
-            _remove_empty_folders(job)
+            for each in (*job.parts, job):
+                _remove_empty_folders(each)
 
 
 def _remove_empty_folders(job: Job) -> None:

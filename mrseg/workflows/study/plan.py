@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -11,13 +12,15 @@ from typing import Any
 from mrseg.core.threads import parallel_map
 from mrseg.derived.needs import check_atlas
 from mrseg.errors import InputError, OptionError
-from mrseg.io import bids, links, patterns
+from mrseg.io import bids, dates, links, patterns
 from mrseg.io.atlases import load_atlas
 from mrseg.io.bids import Entry, Selection, Study, ambiguous, to_label
 from mrseg.io.parcellations import load_for_atlas
 from mrseg.io.sidecar import MASKS
 from mrseg.options import Options, flag
+from mrseg.visits.follow import NEEDS_ATLAS
 from mrseg.workflows.study.job import Job
+from mrseg.workflows.study.person import PersonJob, with_shared_contrasts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +35,8 @@ class Request:
     patterns: tuple[str, ...] = ()  # in subject folders
     work: Path | None = None
     overwrite: bool = False
+    longitudinal: bool = False  # each person's scans are visits, and one job
+    keep_scale: bool = False
 
     @property
     def channels(self) -> int:
@@ -90,24 +95,77 @@ def make_plan(request: Request) -> Plan:
     _check_found(request, study)
     _check_numbers(request, study)
     notes = [*_notes(request, study), *_check_masks(request, study)]
+    entries = _as_visits(request, study, notes) if request.longitudinal else study.entries
     jobs, problems = [], {}
-    for entry in study.entries:
+    for entry in entries:
         try:
             jobs.append(_job(request, entry))
         except InputError as error:
             problems[entry.name] = str(error)
     plan = Plan([], [], problems, [*notes, *_lesion_notes(request, study, jobs)])
-    for job, is_current in zip(jobs, parallel_map(Job.is_current, jobs), strict=True):
+    if request.longitudinal:
+        jobs = list(_person_jobs(request, entries, jobs, plan.notes))
+    for job, is_current in zip(jobs, parallel_map(lambda job: job.is_current(), jobs), strict=True):
         try:
             for path in job.inputs:
                 links.check_fetched(path)
         except InputError as error:
-            if not is_current:
+            if not is_current:  # a person waits: without that visit, its result would be lost
                 problems[job.name] = str(error)
                 continue
             plan.notes.append(f"{job.name} keeps its result, though {path} is an unfetched link")
         (plan.current if is_current else plan.pending).append(job)
     return plan
+
+
+def _by_subject(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    people = defaultdict(list)
+    for entry in entries:
+        people[entry.subject].append(entry)
+    return people
+
+
+def _as_visits(request: Request, study: Study, notes: list[str]) -> list[Entry]:
+    if request.options.no_atlas:
+        raise OptionError(NEEDS_ATLAS)
+    scans = {entry.name: entry.scans for entry in study.entries}
+    entries = [e for own in _by_subject(study.entries).values() for e in with_shared_contrasts(own)]
+    if fewer := [entry.name for entry in entries if entry.scans != scans[entry.name]]:
+        notes.append(f"A contrast that another visit lacks is not used in {', '.join(fewer)}")
+    return entries
+
+
+def _person_jobs(
+    request: Request, entries: list[Entry], jobs: list[Job], notes: list[str]
+) -> Iterator[Job]:
+    by_name, undated = {job.name: job for job in jobs}, []
+    for subject, own in _by_subject(e for e in entries if e.name in by_name).items():
+        try:
+            known = dates.session_years(request.source, subject)
+        except InputError as error:
+            known = {}
+            notes.append(f"{error}. Until then its dates are missing")
+        years = tuple(known.get(to_label(entry.session or "", "ses"), math.nan) for entry in own)
+        visits, name = tuple(by_name[entry.name] for entry in own), f"sub-{to_label(subject)}"
+        undated += [name] * (len(own) > 1 and any(map(math.isnan, years)))
+        yield PersonJob(
+            name,
+            tuple(scan for visit in visits for scan in visit.scans),
+            visits[0].options,
+            request.derivative,
+            request.derivative / name / "anat",
+            request.work,
+            request.overwrite,
+            visits=visits,
+            years=years,
+            keep_scale=request.keep_scale,
+        )
+    notes[:] = dict.fromkeys(notes)  # a table of the whole study fails for each person
+    if undated:
+        notes.append(
+            "Visits with no date in sessions.tsv come last, in the order of their labels, in "
+            + ", ".join(undated)
+        )
 
 
 def _job(request: Request, entry: Entry) -> Job:

@@ -23,12 +23,15 @@ class Progress:
 
     def finished(self, job: Job, failure: str | None) -> None:
         self._finished += 1
-        warnings = [] if failure else job.warnings()
-        if failure:
-            self.failures[job.name] = failure
-        self.segmented += not failure
+        lost = {job.name: failure} if failure else job.lost()
+        failed = bool(failure) or len(lost) == len(job.parts)
+        warnings = [] if failed else job.warnings()
+        self.failures |= lost
+        self.segmented += not failed
         self.doubtful += bool(warnings)
-        line = f"[{self._finished}/{self.total}] {job.name} {'failed' if failure else 'done'}"
+        line = f"[{self._finished}/{self.total}] {job.name} {'failed' if failed else 'done'}"
+        if lost and not failed:
+            line += f" without {', '.join(lost)}"
         if waiting := self.total - self._finished:
             seconds = (time.monotonic() - self._start) / self._finished * waiting
             line += f", about {timedelta(seconds=round(seconds))} left"

@@ -1,0 +1,27 @@
+"""Values kept on disk, so that memory does not grow with their number."""
+
+from __future__ import annotations
+
+import pickle
+import tempfile
+from pathlib import Path
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+
+
+class Shelf(Generic[Item]):
+    """Items by number, in a private folder inside `scratch`, which the caller removes."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.folder = Path(tempfile.mkdtemp(dir=scratch))
+
+    def __getitem__(self, key: int) -> Item:
+        with (self.folder / str(key)).open("rb") as file:
+            return pickle.load(file)
+
+    def __setitem__(self, key: int, item: Item) -> None:
+        path = self.folder / str(key)
+        path.unlink(missing_ok=True)  # some file systems flush a file that is overwritten
+        with path.open("wb") as file:
+            pickle.dump(item, file, pickle.HIGHEST_PROTOCOL)

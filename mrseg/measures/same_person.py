@@ -1,0 +1,83 @@
+"""Whether visits show one person, and the same part of that person."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from mrseg.core.resample import resample
+from mrseg.core.volume import Grid, Volume, apply_affine
+from mrseg.errors import InputError
+from mrseg.measures import tuning
+from mrseg.measures.same_head import blocks_in_place
+from mrseg.registration.midspace import MidSpace, Poses
+from mrseg.registration.tuning import HEAD_MM, VISIT_MM
+
+
+def strangers(space: MidSpace, poses: Poses, names: Mapping[int, str]) -> dict[int, InputError]:
+    """The visits that do not show the head that most do, each with its refusal.
+
+    Raises `InputError` if no head has a majority.
+    """
+    people: list[list[int]] = []
+    for key in poses:
+        own = next((each for each in people if _match(space, poses, each[0], key)), None)
+        if own is None:
+            people.append([key])
+        else:
+            own.append(key)
+    most, *others = sorted(people, key=len, reverse=True)
+    errors = {
+        key: InputError(
+            f"{names[key]}: does not show the same head as {names[most[0]]}, or not in the same "
+            "contrast; give one person's visits, each with the same contrast first"
+        )
+        for each in others
+        for key in each
+    }
+    if 2 * len(most) <= len(poses):
+        raise next(iter(errors.values()))
+    return errors
+
+
+def _match(space: MidSpace, poses: Poses, one: int, other: int) -> bool:
+    grid = space.coarse(HEAD_MM)
+    inside = resample(space.brain, grid) > 0.9
+    values = np.array([space.read(key, poses[key], grid, HEAD_MM)[inside] for key in (one, other)])
+    values = values[:, ~np.isnan(values).any(axis=0)]
+    if values.shape[1] < tuning.LEAST_SHARED * inside.sum() or not np.corrcoef(values)[0, 1] > 0:
+        return False
+    first, second = (
+        Volume(np.nan_to_num(each.data[0]), each.affine)
+        for each in (space.sketches[key][VISIT_MM] for key in (one, other))
+    )
+    back = np.linalg.inv(poses[one])
+    brain = resample(space.brain, first.grid, back) > 0.9
+    matched = blocks_in_place(first, second, poses[other] @ back, brain)
+    return matched is not None and matched >= tuning.POOR_MATCH
+
+
+def coverage(brain: Volume, grids: Mapping[int, Grid], poses: Poses) -> dict[int, float]:
+    """The part of the `brain` that lies within each visit's field of view."""
+    points = np.argwhere(brain.data > 0.9).T
+
+    def within(key: int) -> float:
+        to_voxels = np.linalg.solve(grids[key].affine, poses[key] @ brain.affine)
+        voxels = apply_affine(to_voxels, points).T + 0.5
+        return float(((voxels > 0) & (voxels < grids[key].shape)).all(axis=1).mean())
+
+    return {key: within(key) for key in poses}
+
+
+def cut_short(coverage: Mapping[int, float], names: Mapping[int, str]) -> dict[int, InputError]:
+    """The visits that miss much of what most show. All are measured in the part that all show."""
+    usual = sorted(coverage.values())[(len(coverage) - 1) // 2]
+    return {
+        key: InputError(
+            f"{names[key]}: its field of view misses {usual - own:.0%} of the brain that the other "
+            "visits show, which they would lose too"
+        )
+        for key, own in coverage.items()
+        if usual - own > tuning.MOST_LOST
+    }

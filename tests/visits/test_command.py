@@ -1,0 +1,75 @@
+"""`mrseg longitudinal` and its Nipype workflow, on stripped brains; and what they refuse."""
+
+import csv
+from pathlib import Path
+
+import pytest
+
+from mrseg.cli import main
+
+
+def table(path):
+    with Path(path).open() as file:
+        return list(csv.DictReader(file, delimiter="\t"))
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory, small_scan):
+    folder = tmp_path_factory.mktemp("pair")
+    return [
+        str(small_scan(folder / f"{n}_T1w.nii", seed, head=False)) for seed, n in enumerate("ab")
+    ]
+
+
+def test_the_order_changes_only_the_sign_and_nipype_agrees(pair, tmp_path, capsys):
+    from mrseg.workflows import init_longitudinal_wf
+
+    assert main(["longitudinal", *pair, "-o", str(tmp_path / "out"), "--no-report"]) == 0
+    assert "no skull in view" in capsys.readouterr().err
+    workflow = init_longitudinal_wf(no_report=True)
+    workflow.base_dir = str(tmp_path)
+    workflow.inputs.inputnode.trait_set(in_files=[[pair[1]], pair[0]], years=[70, 72])
+    (node,) = workflow.run().nodes
+    outputs = node.result.outputs
+    assert [Path(each).name for each in outputs.dseg] == ["b_dseg.nii.gz", "a_dseg.nii.gz"]
+
+    forward, backward = table(tmp_path / "out/person_change.tsv"), table(outputs.change)
+    half = len(forward) // 2
+    assert float(forward[half]["change_ml"]) != 0
+    for one, other in zip(forward[half:], backward[half:], strict=True):
+        if one["change_percent"] != "n/a":
+            assert float(one["change_percent"]) == -float(other["change_percent"])
+    assert float(backward[half]["years"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "message"),
+    [
+        ("A", 2, "two visits or more"),
+        ("A A", 3, "the same scan as"),
+        ("A --visit B", 2, "belongs to no --visit"),
+        ("--visit A B --visit OTHER", 3, "other contrasts"),
+        ("A T2", 3, "other contrasts"),
+        ("A B --dates 2020-01-01", 2, "each of the 2 visits"),
+        ("A B --dates 01/02/2020 03/04/2021", 2, "day or the month first"),
+        ("A B --years 70 old", 2, "'old' is no number"),
+        ("A B --years 1 2 --dates 2020-01-01 2021-01-01", 2, "give one of them"),
+        ("A B --mask A", 2, "each of the 2 visits"),
+        ("A B --no-atlas", 2, "drop --no-atlas"),
+        ("A B --name ../p", 2, "names a folder"),
+        ("A OTHER", 3, "does not show the same head"),
+        ("A B --name taken", 5, "taken_change.tsv: exists"),
+    ],
+)
+def test_a_refusal_writes_nothing(words, code, message, pair, small_scan, tmp_path, capsys):
+    files = dict(zip("AB", pair, strict=True))
+    if "OTHER" in words:
+        files["OTHER"] = small_scan(tmp_path / "c_T1w.nii", 0, subject=1, head=False)
+    if "T2" in words:
+        files["T2"] = small_scan(tmp_path / "c_T2w.nii", 0)
+    (tmp_path / "out").mkdir()
+    (theirs := tmp_path / "out/taken_change.tsv").write_text("mine")
+    given = [str(files.get(word, word)) for word in words.split()]
+    assert main(["longitudinal", "-o", str(theirs.parent), *given]) == code
+    assert message in capsys.readouterr().err
+    assert list(theirs.parent.iterdir()) == [theirs] and theirs.read_text() == "mine"

@@ -1,0 +1,92 @@
+"""`mrseg run --longitudinal`: one job a person, and the long table."""
+
+import csv
+import pickle
+from dataclasses import replace
+
+import pytest
+
+from mrseg.cli import main
+from mrseg.options import Options
+from mrseg.workflows.study.plan import Request, make_plan
+
+
+def scan_of(study, subject, session, contrast="T1w"):
+    path = study / f"sub-{subject}/ses-{session}/anat/sub-{subject}_ses-{session}_{contrast}.nii"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def request_of(study, **changes):
+    options = Options(no_report=True)
+    return Request(
+        source=study, derivative=study.parent / "out", options=options, longitudinal=True, **changes
+    )
+
+
+def pending(request):
+    return [job.name for job in make_plan(request).pending]
+
+
+def test_a_study_with_a_broken_visit_and_a_strangers(tmp_path, small_scan, capsys):
+    study = tmp_path / "study"
+    request = request_of(study)
+    for seed, session in enumerate(("pre", "post")):
+        small_scan(scan_of(study, 1, session), seed)
+    stranger = small_scan(scan_of(study, 1, "wrong"), 0, subject=1)
+    (broken := scan_of(study, 1, "cut")).write_bytes(stranger.read_bytes()[:9000])
+    small_scan(scan_of(study, 2, "pre"), 0, subject=1)
+    sessions = study / "sub-1/sub-1_sessions.tsv"
+    sessions.write_text(
+        "session_id\tacq_time\nses-post\t1921-07-02T08:00:00\nses-pre\t1920-01-01T09:30:00\n"
+    )
+    (study / "participants.tsv").write_text("participant_id\tarm\tyears\nsub-1\t=drug\t12\n")
+
+    words = ["run", str(study), str(request.derivative), "--no-report"]
+    assert main([*words, "participant", "--longitudinal", "--nprocs", "1"]) == 1
+    said = capsys.readouterr().err
+    assert "sub-1 done without sub-1_ses-cut, sub-1_ses-wrong" in said
+    assert "sub-1_ses-wrong: does not show the same head" in said
+    assert not list(request.derivative.rglob(".*/"))
+
+    assert main([*words, "group"]) == 0
+    assert "Failed: 2" in capsys.readouterr().err
+    with (request.derivative / "group_change.tsv").open() as file:
+        rows = [row for row in csv.DictReader(file, delimiter="\t") if row["name"] == "brain"]
+    assert [(row["scan"], row["visit"], row["arm"], row["participants_years"]) for row in rows] == [
+        ("sub-1_ses-pre", "1", "'=drug", "12"),
+        ("sub-1_ses-post", "2", "'=drug", "12"),
+        ("sub-2_ses-pre", "1", "NA", "NA"),
+    ]
+    assert float(rows[1]["years"]) == pytest.approx(1.5, abs=0.01)
+    assert 0 < abs(float(rows[1]["change_percent"])) < 0.5
+
+    stranger.unlink(), broken.unlink()
+    assert pending(request) == []
+    assert pending(replace(request, keep_scale=True)) == ["sub-1", "sub-2"]
+    assert len(pending(replace(request, longitudinal=False))) == 3
+    small_scan(new := scan_of(study, 2, "post"), 1, subject=1)
+    assert pending(request) == ["sub-2"]
+    new.unlink()
+    sessions.write_text(sessions.read_text().replace("1921", "1922"))
+    assert pending(request) == ["sub-1"]
+
+
+def test_a_person_is_one_job_with_the_contrasts_that_every_visit_has(tmp_path):
+    study = tmp_path / "study"
+    for subject, session, contrasts in ((1, 10, 2), (1, 2, 1), (2, 1, 2), (2, 2, 2)):
+        for contrast in ("T1w", "FLAIR")[:contrasts]:
+            scan_of(study, subject, session, contrast).touch()
+    plan = make_plan(request_of(study, contrasts=("T1w", "FLAIR")))
+    first, second = pickle.loads(pickle.dumps(plan.pending))  # as a cluster's node gets them
+    assert [(job.name, len(job.scans)) for job in first.parts] == [
+        ("sub-1_ses-2", 1),
+        ("sub-1_ses-10", 1),
+    ]
+    assert [len(job.scans) for job in second.parts] == [2, 2]
+    assert "A contrast that another visit lacks is not used in sub-1_ses-10" in plan.notes
+
+    assert first.run() is None
+    assert list(first.lost()) == ["sub-1_ses-2", "sub-1_ses-10"]
+    second.fail("its job was cancelled")
+    assert set(second.lost().values()) == {"its job was cancelled"} and len(second.lost()) == 2
