@@ -27,7 +27,7 @@ from mrseg.core.resample import regridded, resample
 from mrseg.core.resources import usable_cores
 from mrseg.core.threads import limit_threads
 from mrseg.core.volume import Volume
-from mrseg.io.atlases import demo_scan
+from mrseg.io.atlases import demo_scan, phantom_anatomy
 from mrseg.io.nifti import save_volume
 from mrseg.preprocess.background import on_zeros, without_background
 from mrseg.registration.nonlinear import fit_warp
@@ -59,7 +59,7 @@ def time_mrseg(inputs, result, repeats):
 
 def write_brains(result, folder):
     """The template's and the scan's, as ANTs reads them."""
-    template = result.atlas.templates["T1w"]
+    template = phantom_anatomy().templates["T1w"]
     sides = np.rint(template.grid.spacing * template.grid.shape).astype(int)
     grid = regridded(template.grid, tuple(sides.tolist()))
     brain = resample(template, grid) * (resample(result.atlas.intracranial, grid) > 0.5)

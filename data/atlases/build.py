@@ -13,16 +13,20 @@ import nibabel as nib
 import numpy as np
 import population
 import sources
+import symmetry
 from lesion_prior import lesion_prior
 
 from mrseg.core.threads import limit_threads, parallel_map
+from mrseg.core.transform import Transform
 from mrseg.core.volume import Volume, bounding_box
 from mrseg.io.nifti import load_volume
 
 HERE = Path(__file__).parent
 TEMPLATE = "mni_icbm152_t1_tal_nlin_asym_09c_brain.nii.gz"
 CEREBRA = "cerebra/mni_icbm152_CerebrA_tal_nlin_sym_09c.mnc"
-_LESION_STEP = 1 / 2048
+_LESION_STEP, _SHIFT_STEP = 1 / 2048, 1 / 64
+_CONTRASTS = ("T1w", "T2w")
+_SHIFTS = [f"FromSpace{axis}.nii.gz" for axis in "XYZ"]
 
 # Each intensity class: its structures, and what they share. A tissue's main class comes first.
 # The pallidum looks like WM, and a warp that expected it darker would crush it.
@@ -85,7 +89,8 @@ def write(priors: dict[str, np.ndarray], folder: Path) -> None:
             rows[name] = {"prior": f"{name}.nii.gz", **known, "intensity": intensity, **shared}
     manifest = {
         "space": "MNI152NLin2009cAsym",
-        "templates": {name: f"../icbm152/{name}.nii.gz" for name in ("T1w", "T2w")},
+        "templates": {name: f"{name}.nii.gz" for name in _CONTRASTS},
+        "from_space": _SHIFTS,
         "grid": "Air.nii.gz",
         "codes": "FreeSurfer",
         "lesions": "Lesions.nii.gz",
@@ -100,28 +105,44 @@ def write(priors: dict[str, np.ndarray], folder: Path) -> None:
 
 def build(source_folder: Path, folder: Path) -> None:
     files = checked_files(source_folder)
+    template = load_volume(source_folder / TEMPLATE)
+    from_space = symmetry.halfway(template)
     maps = [file for file in files if file.parent.name == "synthseg"]
     heads = parallel_map(lambda file: sources.recoded(load_volume(file)), maps)
-    heads += [sources.mirrored(head) for head in heads]
-    placed = population.register(heads, load_volume(source_folder / TEMPLATE))
-    finish(population.average(placed), source_folder, folder)
-
-
-def finish(priors: dict[str, np.ndarray], source_folder: Path, folder: Path) -> None:
-    """Add what is drawn on the template itself to the population's priors, and write them."""
+    placed = population.register(heads, symmetry.symmetric_template(template, from_space))
+    priors = symmetry.symmetric_priors(population.average(placed))
     folder.mkdir(parents=True, exist_ok=True)
+    write_world(from_space, folder)
+    write_lesions(files, priors, from_space, folder)
     codes, names = cerebra.read_table(source_folder / "cerebra/label_details.csv")
-    labels = cerebra.carried(source_folder / CEREBRA, codes, load_volume(source_folder / TEMPLATE))
+    labels = cerebra.recoded(load_volume(source_folder / CEREBRA), codes)
     save_integers(cerebra.parcels(labels, priors), folder / "DKT.nii.gz")
     rows = "".join(f"{code}\t{name}\n" for code, name in names.items())
     (folder / "DKT.tsv").write_text("index\tname\n" + rows)
-    masks = [
-        load_volume(file) for file in checked_files(source_folder) if "ms-lesions" in file.parts
-    ]
-    lesions = lesion_prior(masks, load_volume(source_folder / "t1prep/cat_wmh.nii.gz"), priors)
+    write(cerebra.with_second_opinion(priors, labels), folder)
+
+
+def write_world(from_space: Transform, folder: Path) -> None:
+    """The way to the symmetric world, and the templates in it."""
+    for name, shifts in zip(_SHIFTS, from_space.displacement.data, strict=True):
+        steps = np.rint(shifts / _SHIFT_STEP).astype(np.int16)
+        save_integers(Volume(steps, from_space.displacement.affine), folder / name, _SHIFT_STEP)
+    for name in _CONTRASTS:
+        template = load_volume(HERE / f"mrseg_atlases/icbm152/{name}.nii.gz")
+        image = symmetry.symmetric_template(template, from_space).data
+        step = float(template.data.max()) / 255
+        steps = np.rint(image / step).astype(np.uint8)
+        save_integers(Volume(steps, template.affine), folder / f"{name}.nii.gz", step)
+
+
+def write_lesions(
+    files: list[Path], priors: dict[str, np.ndarray], from_space: Transform, folder: Path
+) -> None:
+    masks = [load_volume(file) for file in files if file.parent.name == "ms-lesions"]
+    (age,) = (load_volume(file) for file in files if file.parent.name == "t1prep")
+    lesions = lesion_prior(masks, age, priors, from_space.inverse())
     steps = Volume(np.rint(lesions / _LESION_STEP).astype(np.uint16), population.GRID.affine)
     save_integers(steps.crop(bounding_box(steps.data > 0)), folder / "Lesions.nii.gz", _LESION_STEP)
-    write(cerebra.with_second_opinion(priors, labels), folder)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""CerebrA's parcels and nuclei, carried from the symmetric template to the asymmetric one."""
+"""CerebrA's parcels and nuclei, which lie on the symmetric template."""
 
 from __future__ import annotations
 
@@ -12,11 +12,8 @@ from sources import PAIRED
 
 from mrseg.core.resample import resample, smooth
 from mrseg.core.volume import Volume, bounding_box
-from mrseg.io.nifti import load_volume
 from mrseg.regions.parcels import labels_at
-from mrseg.registration.demons import Stiffness, coarse_to_fine
 
-_LEVELS = ((4.0, 30, Stiffness(1.3)), (2.0, 40, Stiffness(1.3)), (1.0, 10, Stiffness(1.5, 0.15)))
 _NUCLEI = (
     "Thalamus",
     "Caudate",
@@ -46,29 +43,20 @@ def read_table(path: Path) -> tuple[np.ndarray, dict[int, str]]:
     return codes, dict(sorted(names.items()))
 
 
-def carried(labels: Path, codes: np.ndarray, template: Volume) -> Volume:
-    """The symmetric template lies halfway between the asymmetric one and its mirror image."""
-    own = np.rint(load_volume(labels).data).astype(int)
-    image = (template.data / np.quantile(template.data[template.data > 0], 0.8))[None]
-    shifts = coarse_to_fine(Volume(image, template.affine), image[:, ::-1], _LEVELS)
-    halfway = np.indices(own.shape) + shifts / 2
-    return Volume(codes[ndimage.map_coordinates(own, halfway, order=0)], template.affine)
+def recoded(labels: Volume, codes: np.ndarray) -> Volume:
+    return Volume(codes[np.rint(labels.data).astype(int)], labels.affine)
 
 
 def parcels(labels: Volume, priors: dict[str, np.ndarray]) -> Volume:
-    """On the atlas's grid, the nearest parcel of the same hemisphere everywhere."""
-    sides = []
-    for first in (1000, 2000):
-        own = (labels.data > first) & (labels.data < first + 1000)
-        nearest = ndimage.distance_transform_edt(~own, return_distances=False, return_indices=True)
-        filled = Volume(labels.data[*nearest], labels.affine)
-        top = (np.array(labels.grid.shape) - 1) @ labels.affine[:3, :3].T + labels.affine[:3, 3]
-        points = GRID.points().reshape(3, -1).clip(labels.affine[:3, 3:], top[:, None])
-        sides.append(labels_at(filled, points, np.eye(4)).reshape(GRID.shape))
-    left, right = (priors[f"{side}Cortex"] + priors[f"{side}WM"] for side in ("Left", "Right"))
-    lean = smooth(left - right, 1.0) - 1e-6 * GRID.points()[0]
-    whole = Volume(np.where(lean > 0, *sides), GRID.affine)
-    return whole.crop(bounding_box(left + right > 0, 8))
+    """On the atlas's grid, the nearest parcel of the same side. The midline has none."""
+    own = (labels.data > 1000) & (labels.data < 2000)
+    nearest = ndimage.distance_transform_edt(~own, return_distances=False, return_indices=True)
+    low, high = (labels.grid.points()[:, end, end, end, None] for end in (0, -1))
+    points = GRID.points().reshape(3, -1).clip(low, high)
+    left = labels_at(Volume(labels.data[*nearest], labels.affine), points, np.eye(4))
+    left, x = left.reshape(GRID.shape), GRID.points()[0]
+    whole = Volume(np.select([x < 0, x > 0], [left, left[::-1] + 1000]), GRID.affine)
+    return whole.crop(bounding_box(priors["LeftCortex"] + priors["RightCortex"] > 0, 8))
 
 
 def with_second_opinion(priors: dict[str, np.ndarray], labels: Volume) -> dict[str, np.ndarray]:

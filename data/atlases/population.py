@@ -115,6 +115,7 @@ def register(label_maps: Sequence[Volume], template: Volume) -> list[Head]:
         maps = head.maps(True)
         head.shifts = coarse_to_fine(anchor, maps[:3], _LEVELS)
         mean += warped(maps, regridded_shifts(head.shifts, GRID.shape)) / len(label_maps)
+    mean = (mean + mean[:, ::-1]) / 2
     target = Volume(np.concatenate([anchor.data, mean[3:]]), GRID.affine)
     for head in heads:
         head.shifts = coarse_to_fine(target, head.maps(True), _LAST_LEVELS, head.shifts)

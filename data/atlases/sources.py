@@ -72,14 +72,6 @@ def codes_of(*names: str) -> list[int]:
     return [code for name in names for code in PAIRED.get(name) or (UNPAIRED[name],)]
 
 
-def mirrored(labels: Volume) -> Volume:
-    """The head's mirror image, which is as likely a head."""
-    swap = np.arange(256, dtype=np.uint8)
-    for left, right in PAIRED.values():
-        swap[left], swap[right] = right, left
-    return Volume(swap[labels.data], np.diag([-1.0, 1, 1, 1]) @ labels.affine)
-
-
 def recoded(source: Volume) -> Volume:
     """A 1 mm RAS label map in the codes of `CODES`, with dura and sinuses added."""
     given = np.rint(source.data).astype(np.int16)

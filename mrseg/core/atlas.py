@@ -9,11 +9,15 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mrseg.core.freesurfer import CORTEX, LATERAL_VENTRICLE, WM_LESION
 from mrseg.core.volume import Grid, Volume, magnified
+
+if TYPE_CHECKING:  # it imports Numba
+    from mrseg.core.transform import Transform
 
 _ENCLOSED_MM = 10.0  # wider than a ventricle
 _ADULT_ML = 2000  # the intracranial volume of an adult human template
@@ -84,6 +88,11 @@ class Parcellation:
     names: dict[int, str]
     colours: dict[int, str] = field(default_factory=dict)
     codes: dict[int, int] | None = None  # each label's code in its file, if they exceed uint16
+    to_labels: Transform | None = None  # from the atlas's world, if they lie in another
+
+    def magnified(self, factor: float) -> Parcellation:
+        to_labels = self.to_labels and self.to_labels.magnified(factor)
+        return replace(self, labels=magnified(self.labels, factor), to_labels=to_labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +102,7 @@ class Atlas:
     Attributes
     ----------
     space : str
-        The BIDS ``space-`` label of its world.
+        The BIDS ``space-`` label of standard space.
     templates : dict of Volume
         By BIDS suffix. Maps in standard space are written on the first one's grid.
     priors : (tissue, x, y, z) ndarray
@@ -102,6 +111,8 @@ class Atlas:
         A tissue's classes add up to its prior. The first of them is its main class.
     lesions : Volume or None
         The chance that WM is lesion, in a person with 15 ml of it; on a box of `grid`.
+    from_space : Transform or None
+        From `space` to the world that the atlas's own images lie in, if the two differ.
     bundled : bool
         Whether this is mrseg's own atlas, so that the scan is of a human.
     freesurfer : bool
@@ -119,6 +130,7 @@ class Atlas:
     bundled: bool = False
     freesurfer: bool = False
     lesions: Volume | None = None
+    from_space: Transform | None = None
 
     @property
     def tissue_names(self) -> tuple[str, ...]:
@@ -221,11 +233,9 @@ class Atlas:
             grid=magnified(self.grid, factor),
             templates={name: magnified(each, factor) for name, each in self.templates.items()},
             structures=tuple(replace(s, prior=magnified(s.prior, factor)) for s in self.structures),
+            from_space=self.from_space and self.from_space.magnified(factor),
             lesions=self.lesions and magnified(self.lesions, factor),
-            parcellations={
-                name: replace(each, labels=magnified(each.labels, factor))
-                for name, each in self.parcellations.items()
-            },
+            parcellations={name: p.magnified(factor) for name, p in self.parcellations.items()},
         )
 
 

@@ -15,7 +15,7 @@ from mrseg.core.results import LESION_LABEL
 from mrseg.errors import InputError
 
 MANIFEST = "atlas.json"
-_KEYS = ("space", "templates", "grid", "classes", "regions", "parcellations", "codes", "lesions")
+_KEYS = ("space", "templates", "grid", "classes", "regions", "parcellations", "codes", "lesions", "from_space")
 _NAME = re.compile("[A-Za-z0-9]+")  # names become parts of BIDS file names
 _RESERVED = {"total", "lesion"}  # rows of the table of volumes
 _MOST_ENTRIES = 200  # tissue labels are bytes
@@ -91,6 +91,7 @@ class Table:
     grid: Path | None  # an image on the priors' grid, where that is not the first template's
     freesurfer: bool  # the codes mean what FreeSurfer's do
     lesions: Path | None
+    from_space: tuple[Path, ...]  # a displacement's x, y and z, or nothing
 
     @property
     def rows(self) -> list[Row]:
@@ -104,6 +105,7 @@ class Table:
         for name, labels, names in self.parcellations:
             files |= {f"parcellations/{name}": labels, f"parcellations/{name}/names": names}
         optional = {"grid": self.grid, "lesions": self.lesions}
+        files |= {f"from_space/{axis}": path for axis, path in enumerate(self.from_space)}
         return files | {role: path for role, path in optional.items() if path}
 
 
@@ -146,6 +148,9 @@ def _table(path: Path, manifest: Any) -> Table:
         raise _Fault(f"two classes have the code {min(repeated)}; change one")
     if "lesions" in manifest and not set(TISSUES) <= {each.tissue for each in classes}:
         raise _Fault("'lesions' needs the tissues GM, WM and CSF; add them, or leave it out")
+    shifts = manifest.get("from_space", [])
+    if not isinstance(shifts, list) or len(shifts) not in (0, 3):
+        raise _Fault("'from_space' must list three files: the displacement along x, y and z")
     return Table(
         path,
         space,
@@ -159,6 +164,7 @@ def _table(path: Path, manifest: Any) -> Table:
         _file(path.parent, "grid", manifest["grid"]) if "grid" in manifest else None,
         "codes" in manifest,
         _file(path.parent, "lesions", manifest["lesions"]) if "lesions" in manifest else None,
+        tuple(_file(path.parent, "from_space", file) for file in shifts),
     )
 
 

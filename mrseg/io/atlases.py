@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import lru_cache, partial
 from importlib.resources import files
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from mrseg.errors import InputError
 from mrseg.io.atlas_table import ClassEntry, Table, read_table
 from mrseg.io.nifti import load_volume, open_image
 from mrseg.io.parcellations import load_parcellation
+
+if TYPE_CHECKING:
+    from mrseg.core.transform import Transform
 
 _MOST_UNCOVERED = 0.05  # of the grid, where there are classes for what lies outside the brain
 
@@ -83,7 +87,18 @@ def _load(table: Table, stamps: tuple[int, ...], bundled: bool) -> Atlas:
         bundled,
         table.freesurfer,
         _load_prior(table.lesions, grid, bool(table.grid))[0] if table.lesions else None,
+        _load_displacement(table.from_space) if table.from_space else None,
     )
+
+
+def _load_displacement(paths: tuple[Path, ...]) -> Transform:
+    from mrseg.core.transform import Transform  # it imports Numba
+
+    volumes = [_load_oriented(path) for path in paths]
+    for path, volume in zip(paths, volumes, strict=True):
+        if volume.grid.shape != volumes[0].grid.shape or (volume.affine != volumes[0].affine).any():
+            raise InputError(f"{path}: is not on the grid of {paths[0].name}; resample it")
+    return Transform(np.eye(4), Volume(np.stack([each.data for each in volumes]), volumes[0].affine))
 
 
 def _load_prior(path: Path, grid: Grid, cropped: bool) -> tuple[Volume, Box]:

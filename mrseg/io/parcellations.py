@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -62,7 +63,7 @@ def load_for_atlas(image: Path, atlas: Atlas) -> Parcellation:
         raise InputError(
             f"{image}: labels none of the atlas's GM; give a map that lies in {atlas.space} space"
         )
-    return parcellation
+    return replace(parcellation, to_labels=atlas.from_space and atlas.from_space.inverse())
 
 
 def read_lookup(path: Path) -> tuple[dict[int, str], dict[int, str]]:

@@ -138,7 +138,10 @@ def fit_head(
                 warp = fit_warp(view, atlas, to_atlas)
             head = _head_fit(warp, factor)
             checks.require_fit(inputs.scans[0], head, registered)
-            to_atlas = to_atlas if to_atlas.displacement else warp.to_atlas  # a user's own stays
+            if not (supplied := bool(to_atlas.displacement)):
+                to_atlas = warp.to_atlas
+            elif atlas.from_space:  # a user's own warp stays, and ends in standard space
+                to_atlas = to_atlas.then(atlas.from_space)
             priors = PlacedAtlas(atlas, to_atlas)
             del view
         brain = masking.find_brain(scans[0], atlas, warp, mask, lesion)
@@ -156,7 +159,7 @@ def fit_head(
         announce("Fitting again without the lesions")
         healed, brain = lesions.healed(scans[0], fitted.maps), lesions.silenced(brain, fitted.maps)
         del fitted
-        if priors.to_atlas is not placed.to_atlas:
+        if not supplied:
             view = View.of(without_background(healed), placed.stripped, lesion)
             priors = replace(
                 priors, to_atlas=fit_warp(view, priors.atlas, priors.to_atlas).to_atlas
@@ -195,8 +198,7 @@ def conclude(
             labeller = RegionLabeller(fitted.scans[0], maps, fitted.placement)
             regions = labeller.regions()
             for name, given in inputs.parcellations.items():
-                life_size = replace(given, labels=magnified(given.labels, factor))
-                parcels[name] = Parcels(given, labeller.parcels(life_size))
+                parcels[name] = Parcels(given, labeller.parcels(given.magnified(factor)))
 
         announce("Checking")
         drift = fitted.visit.drift if fitted.visit else 1.0

@@ -13,7 +13,7 @@ from mrseg.core.volume import Scan
 from mrseg.regions import tuning
 from mrseg.regions.coverage import cut_parcels, cut_structures, unseen_part
 from mrseg.regions.nuclei import find_nuclei, whole_structures
-from mrseg.regions.parcels import labels_at
+from mrseg.regions.parcels import parcels_at
 from mrseg.regions.structures import Divider
 
 
@@ -102,7 +102,6 @@ class RegionLabeller:
     ) -> tuple[np.ndarray, dict[int, float]]:
         """Each point's parcel where it has some `grey`, and each parcel's sum of that."""
         some, parcels = grey > 0, np.zeros(len(grey), np.uint16)
-        to_world = self.atlas.grid.affine
-        parcels[some] = labels_at(parcellation.labels, self.placed.places[:, some], to_world)
+        parcels[some] = parcels_at(parcellation, self.placed.places[:, some], self.atlas.grid)
         sums = np.bincount(parcels, grey, max(parcellation.names) + 1)
         return parcels, {code: float(sums[code]) for code in parcellation.names}

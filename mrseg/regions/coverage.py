@@ -11,7 +11,7 @@ from mrseg.core.placement import Placement
 from mrseg.core.resample import regridded, resample, shrink
 from mrseg.core.volume import Volume
 from mrseg.regions import tuning
-from mrseg.regions.parcels import labels_at
+from mrseg.regions.parcels import parcels_at
 
 _EVERY_SECOND = (slice(None, None, 2),) * 3
 
@@ -43,7 +43,7 @@ def cut_parcels(atlas: Atlas, parcellation: Parcellation, unseen: Volume) -> set
     """The codes of those whose GM is partly unseen."""
     grey = atlas.prior_of("GM")[_EVERY_SECOND]
     present = grey > 0.2
-    codes = labels_at(parcellation.labels, np.argwhere(present).T, unseen.affine)
+    codes = parcels_at(parcellation, np.argwhere(present).T, unseen.grid)
     whole = np.bincount(codes, grey[present])
     part = np.bincount(codes, (grey * unseen.data)[present])
     return set(np.flatnonzero(part > tuning.CUT_PART * whole).tolist()) - {0}

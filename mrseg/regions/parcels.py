@@ -4,11 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
+from mrseg.core.atlas import Parcellation
 from mrseg.core.compiled import kernel
 from mrseg.core.threads import parallel_map, spans
-from mrseg.core.volume import Volume, apply_affine
+from mrseg.core.volume import Grid, Volume, apply_affine
 
 F32 = np.float32
+
+
+def parcels_at(parcellation: Parcellation, places: np.ndarray, grid: Grid) -> np.ndarray:
+    """(point,): the labels at (3, point) places in the voxels of an atlas's `grid`."""
+    if parcellation.to_labels is None:
+        return labels_at(parcellation.labels, places, grid.affine)
+    points = parcellation.to_labels(apply_affine(grid.affine, places))
+    return labels_at(parcellation.labels, points, np.eye(4))
 
 
 def labels_at(labels: Volume, points: np.ndarray, to_world: np.ndarray) -> np.ndarray:

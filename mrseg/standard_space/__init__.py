@@ -41,6 +41,8 @@ def transform_pair(to_atlas: Transform, atlas: Atlas) -> dict[str, Transform]:
         "to_scan" the scan's to the atlas. Both fields lie on grids of the atlas's world.
     """
     exact = replace(to_atlas.inverse(atlas.grid), known_inverse=None)
+    if atlas.from_space:
+        exact = atlas.from_space.then(exact, atlas.grid)
     if exact.displacement is not None:  # on a coarse grid, readers' interpolations would disagree
         shifts = resample(exact.displacement, atlas.grid, fill=None)
         exact = Transform(exact.affine, Volume(shifts, atlas.grid.affine))
@@ -83,7 +85,10 @@ def in_standard_space(result: Segmentation) -> StandardMaps:
     """`to_standard`, with the corrected first scan, the mask and any lesions."""
     assert result.atlas and result.to_atlas
     grid, resolution = result.scans[0].grid, result.options.standard_resolution
-    maps = to_standard(result.fractions, grid, result.atlas, result.to_atlas, resolution)
+    atlas, to_atlas, own = result.atlas, result.to_atlas, result.registration.to_atlas
+    if own and own.displacement:  # the user's, which ends in standard space already
+        atlas, to_atlas = replace(atlas, from_space=None), own
+    maps = to_standard(result.fractions, grid, atlas, to_atlas, resolution)
     target = standard_grid(result.atlas, resolution)
     sampler = Sampler(grid, target, maps.transforms["to_atlas"])
     images = {"scan": sampler.linear(result.corrected()), "mask": sampler.nearest(result.mask)}
