@@ -109,7 +109,8 @@ def build(source_folder: Path, folder: Path) -> None:
     from_space = symmetry.halfway(template)
     maps = [file for file in files if file.parent.name == "synthseg"]
     heads = parallel_map(lambda file: sources.recoded(load_volume(file)), maps)
-    placed = population.register(heads, symmetry.symmetric_template(template, from_space))
+    pallor = symmetry.symmetric_template(population.pallor_of(template), from_space)
+    placed = population.register(heads, pallor)
     priors = symmetry.symmetric_priors(population.average(placed))
     folder.mkdir(parents=True, exist_ok=True)
     write_world(from_space, folder)

@@ -17,9 +17,13 @@ _AGE_WEIGHT = 0.03  # that map runs from 0 to 1, and is no probability
 _SEPTUM_MM = 6  # it has a lateral ventricle this near on both sides
 
 
-def lesion_prior(masks: Sequence[Volume], age: Volume, priors: dict[str, np.ndarray], to_space: Transform) -> np.ndarray:
+def lesion_prior(
+    masks: Sequence[Volume], age: Volume, priors: dict[str, np.ndarray], to_space: Transform
+) -> np.ndarray:
     """On the atlas's grid. The septum, which is bright in any FLAIR, gets none."""
-    shares = np.mean([resample(Volume(smooth(m.data, 0.6), m.affine), GRID, to_space) for m in masks], axis=0)
+    shares = np.mean(
+        [resample(Volume(smooth(m.data, 0.6), m.affine), GRID, to_space) for m in masks], axis=0
+    )
     prior = smooth(shares, _BLUR_MM / GRID.spacing) + _AGE_WEIGHT * resample(age, GRID, to_space)
     prior = (prior + prior[::-1]) / 2 + LEAST_PRIOR
     steps = range(round(_SEPTUM_MM / GRID.spacing[0]) + 1)

@@ -64,12 +64,11 @@ def appearance(pallor: np.ndarray) -> np.ndarray:
     return np.stack([0.7 * (np.clip(pallor, 0, 1) - white), 0.7 * white, pallor / 2])
 
 
-def pallor_of(template: Volume) -> np.ndarray:
-    """On `GRID`, from a stripped T1 template with no bias field. The quantiles are its tissues'."""
+def pallor_of(template: Volume) -> Volume:
+    """From a stripped T1 template with no bias field. The quantiles are its tissues'."""
     values = template.data[template.data > 0]
     levels = np.quantile(values, [0.02, 0.38, 0.8])
-    pallor = np.interp(template.data, levels, [0, 1, 2]).astype(np.float32)
-    return resample(Volume(smooth(pallor, 0.5), template.affine), GRID)
+    return Volume(np.interp(template.data, levels, [0, 1, 2]).astype(np.float32), template.affine)
 
 
 @dataclass(eq=False)
@@ -106,9 +105,9 @@ def _placed(labels: Volume, target: Volume) -> Head:
     return head
 
 
-def register(label_maps: Sequence[Volume], template: Volume) -> list[Head]:
-    """The template holds the brain in its space. The mean adds the nuclei, skull and scalp."""
-    anchor = Volume(appearance(pallor_of(template)), GRID.affine)
+def register(label_maps: Sequence[Volume], pallor: Volume) -> list[Head]:
+    """The template's pallor holds the brain in place. The mean adds the nuclei, skull and scalp."""
+    anchor = Volume(appearance(resample(pallor, GRID)), GRID.affine)
     heads, mean = [], np.zeros((4 + len(_GROUPS), *GRID.shape), np.float32)
     for labels in label_maps:
         heads.append(head := _placed(labels, anchor))

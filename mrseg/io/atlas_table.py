@@ -15,7 +15,17 @@ from mrseg.core.results import LESION_LABEL
 from mrseg.errors import InputError
 
 MANIFEST = "atlas.json"
-_KEYS = ("space", "templates", "grid", "classes", "regions", "parcellations", "codes", "lesions", "from_space")
+_KEYS = (
+    "space",
+    "templates",
+    "grid",
+    "classes",
+    "regions",
+    "parcellations",
+    "codes",
+    "lesions",
+    "from_space",
+)
 _NAME = re.compile("[A-Za-z0-9]+")  # names become parts of BIDS file names
 _RESERVED = {"total", "lesion"}  # rows of the table of volumes
 _MOST_ENTRIES = 200  # tissue labels are bytes

@@ -98,7 +98,9 @@ def _load_displacement(paths: tuple[Path, ...]) -> Transform:
     for path, volume in zip(paths, volumes, strict=True):
         if volume.grid.shape != volumes[0].grid.shape or (volume.affine != volumes[0].affine).any():
             raise InputError(f"{path}: is not on the grid of {paths[0].name}; resample it")
-    return Transform(np.eye(4), Volume(np.stack([each.data for each in volumes]), volumes[0].affine))
+    return Transform(
+        np.eye(4), Volume(np.stack([each.data for each in volumes]), volumes[0].affine)
+    )
 
 
 def _load_prior(path: Path, grid: Grid, cropped: bool) -> tuple[Volume, Box]:

@@ -67,9 +67,8 @@ def with_lesions(
     if bright_scan is not None:
         is_grey = (priors.grey > tuning.SURE_GM) & (placed.gather(maps.fractions["GM"]) > 0.8)
         grey = np.flatnonzero(is_grey & (wet.values < 1.1) if wet else is_grey)
-        if bright := looks.brightness(
-            values(bright_scan), means[2, bright_scan], white, grey, placed
-        ):
+        fluid = _fluid_signal(scans[bright_scan], maps, placed, means[:, bright_scan])
+        if bright := looks.brightness(values(bright_scan), fluid, white, grey, placed):
             odd, used = odd | (bright.values > 1 + bright.spread), [*used, bright_scan]
     if not used:
         return maps
@@ -95,6 +94,18 @@ def _corrected(
     else:
         image = placed.crop(scan.data) / placed.crop(field)
     return (smooth(image, tuning.IMAGE_BLUR_MM / placed.grid.spacing) * (image > 0))[placed.mask]
+
+
+def _fluid_signal(scan: Scan, maps: TissueMaps, placed: Placement, means: np.ndarray) -> np.ndarray:
+    """(point,): what CSF adds to WM's intensity in a scan, as far as either's voxels may smear it."""
+    _, white, fluid = means
+    if fluid <= white:
+        return np.zeros(placed.places.shape[1], F32)
+    reach_mm = max(scan.grid.spacing.max(), placed.grid.spacing.max(), tuning.WALL_MM * 2) / 2
+    around = smooth(placed.crop(maps.fractions["CSF"]), reach_mm / placed.grid.spacing)
+    return F32(fluid - white) * np.maximum(
+        around[placed.mask], placed.gather(maps.fractions["CSF"])
+    )
 
 
 def _moved(

@@ -36,10 +36,10 @@ class Brightness:
     spread: float  # normal WM's SD
     grey: float
     grey_spread: float
-    fluid: float
+    glow: np.ndarray  # (point,): how much of it the fluid nearby may explain
 
     def at(self, points: np.ndarray) -> Brightness:
-        return replace(self, values=self.values[points])
+        return replace(self, values=self.values[points], glow=self.glow[points])
 
 
 def choose_scans(contrasts: Sequence[str]) -> tuple[int | None, int | None]:
@@ -68,9 +68,9 @@ def wetness(values: np.ndarray, means: np.ndarray, white: np.ndarray) -> Wetness
 
 
 def brightness(
-    values: np.ndarray, fluid: float, white: np.ndarray, grey: np.ndarray, placed: Placement
+    values: np.ndarray, fluid: np.ndarray, white: np.ndarray, grey: np.ndarray, placed: Placement
 ) -> Brightness | None:
-    """From (point,) intensities, CSF's mean, and the points of normal WM and of GM.
+    """From (point,) intensities, what the CSF around each adds to WM's, and the points of normal WM and of GM.
 
     None if the scan shows too little of either.
     """
@@ -91,5 +91,6 @@ def brightness(
     values = values / (level * stretch(nearby, placed.mask.shape)[placed.mask])
     dark, middle = np.quantile(values[white], [_ONE_SD, 0.5])
     cortex, bright = np.quantile(values[grey], [0.5, 1 - _ONE_SD])
+    glow = tuning.GLOW * np.maximum(fluid / level, 0, dtype=F32)
     spreads = np.maximum([middle - dark, bright - cortex], tuning.LEAST_BRIGHT_SPREAD).tolist()
-    return Brightness(values, spreads[0], float(cortex), spreads[1], float(fluid / level))
+    return Brightness(values, spreads[0], float(cortex), spreads[1], glow)

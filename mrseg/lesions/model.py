@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mrseg.core.resample import smooth
+from mrseg.core.threads import parallel_map
 from mrseg.core.volume import Grid
 from mrseg.lesions import tuning
 from mrseg.lesions.looks import Brightness, Wetness
@@ -17,10 +18,11 @@ F32 = np.float32
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """(point,) densities. Those of normal tissue are times their priors."""
+    """(point,) densities of each class."""
 
-    normal: np.ndarray
-    wall: np.ndarray  # the part of `normal` that is WM mixed with a ventricle's fluid
+    white: np.ndarray  # times its prior
+    wall: np.ndarray  # times its prior: WM mixed with a ventricle's fluid
+    grey: np.ndarray
     lesion: np.ndarray
     faint: np.ndarray  # wet WM that is not bright
 
@@ -65,10 +67,9 @@ def classify(
     priors: Priors, wet: Wetness | None, bright: Brightness | None, around: Neighbourhood
 ) -> Classes:
     """One of `wet` and `bright` must be given."""
-    evidence = weigh(priors, wet, bright)
-    lesion, faint = posteriors(evidence, priors, around)
+    lesion, faint, wall = posteriors(weigh(priors, wet, bright), priors, around)
     part = within_half_maximum(_sure(lesion), bright, around) if bright else _sure(lesion)
-    return Classes(part, _sure(lesion + faint), _sure(evidence.wall / evidence.normal))
+    return Classes(part, _sure(lesion + faint), _sure(wall))
 
 
 def _sure(posterior: np.ndarray) -> np.ndarray:
@@ -79,53 +80,58 @@ def _sure(posterior: np.ndarray) -> np.ndarray:
 
 def weigh(priors: Priors, wet: Wetness | None, bright: Brightness | None) -> Evidence:
     """The evidence of each point's own intensities."""
-    white, grey, wall = priors.white + F32(0.02), priors.grey, priors.wall
-    wetness = lesion = pale = np.zeros_like(white)
+    white, wall = priors.white + F32(tuning.WM_FLOOR), priors.wall
+    grey, wetness = np.ones_like(white), np.zeros_like(white)
+    lesion = pale = faint = wetness
     if wet:
         wetness, spread = np.maximum(wet.values, 0), wet.spread
-        white *= np.exp(-0.5 * np.minimum(wetness / spread, 12) ** 2) / (
-            2.5 * spread
-        ) + 0.3 * np.exp(-6 * wetness)
-        mixed = _step(wetness, 0.1, 0.1)
-        grey = grey * F32(0.6) * mixed
-        wall = wall * mixed + 3 * (priors.ventricle + F32(0.01)) * _step(wetness, 1.6, 0.1)
-        lesion = _step(wetness, tuning.LESION_WETNESS, 1 / 12) * np.exp(1 - np.maximum(wetness, 1))
-        pale = F32(tuning.PALE_LESION) * (wetness < 1)
-    faint = np.zeros_like(white)
-    if bright:
-        values, spread = bright.values, bright.spread
-        # Where fluid is bright, so is whatever holds some, or lies beside it in a blurred scan.
-        fluid = np.maximum(wetness - 1, 0) + np.minimum(priors.wall, 1)
-        glow = F32(max(bright.fluid - 1, 0))
-        white = white * _no_brighter(values, 1 + glow * fluid, spread)
-        grey = grey * _no_brighter(values, bright.grey + glow * fluid, bright.grey_spread)
-        wall = wall * _no_brighter(
-            values, 1 + glow * (fluid + wetness / 2), tuning.WALL_SPREAD * spread
+        peak = np.exp(-0.5 * np.minimum(wetness / spread, 12) ** 2) / (2.5 * spread)
+        white *= peak + tuning.WM_TAIL * np.exp(-wetness / tuning.WM_TAIL_LENGTH)
+        mixed, fluid = (
+            _step(wetness, at, tuning.STEP_WIDTH) for at in (tuning.MIXED, tuning.FLUID)
         )
+        grey = mixed * tuning.GM_DENSITY
+        wall = wall * mixed + tuning.FLUID_DENSITY * (priors.ventricle + 0.01) * fluid
+        lesion = _step(wetness, tuning.LESION_WETNESS, tuning.STEP_WIDTH) * np.exp(
+            -np.maximum(wetness - 1, 0)
+        )
+        pale = F32(tuning.PALE_LESION) * (wetness < 1)
+    if bright:
+        values, spread, glow = bright.values, bright.spread, bright.glow
+        white = white * _no_brighter(values, 1 + glow, spread)
+        grey = grey * _no_brighter(values, bright.grey + glow, bright.grey_spread)
+        wall = wall * _no_brighter(values, 1 + glow, tuning.WALL_SPREAD * spread)
         shown = _step(values, 1 + tuning.BRIGHT_SPREADS * spread, 0.4 * spread)
         faint = F32(tuning.FAINT_LESION) * lesion * (1 - shown) * (values > 0)
         seen = F32(tuning.BRIGHT_DENSITY) * shown * (lesion + pale if wet else 1)
         lesion = np.where(values > 0, seen, lesion)
-    return Evidence(white + grey + wall + F32(1e-20), wall, lesion, faint)
+    return Evidence(white, wall, grey, lesion, faint)
 
 
 def posteriors(
     evidence: Evidence, priors: Priors, around: Neighbourhood
-) -> tuple[np.ndarray, np.ndarray]:
-    """The (point,) posteriors of lesion and of faint lesion.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The (point,) posteriors of lesion, of faint lesion and of a ventricle's wall.
 
-    The prior is the atlas's times the person's load, plus a part for the lesion nearby. Each
-    round estimates both from the last one's posterior.
+    Each round takes the priors from the last one's posteriors. The atlas's lesion prior is scaled
+    by the person's load, lesion is likelier beside lesion, and GM beside GM.
     """
-    prior = priors.lesion * F32(tuning.FIRST_LOAD)
+    lesion_prior, grey_prior = priors.lesion * F32(tuning.FIRST_LOAD), priors.grey
+    fixed, any_lesion = (
+        evidence.white + evidence.wall + F32(1e-20),
+        evidence.lesion + evidence.faint,
+    )
     for remaining in reversed(range(tuning.ROUNDS + 1)):
-        scale = prior / (evidence.normal + prior * (evidence.lesion + evidence.faint))
-        lesion = scale * evidence.lesion
+        total = fixed + grey_prior * evidence.grey + lesion_prior * any_lesion
+        lesion, grey = lesion_prior * evidence.lesion / total, grey_prior * evidence.grey / total
         if remaining:
             load = tuning.LEAST_LOAD + lesion.sum(dtype=float) * around.voxel_ml / tuning.USUAL_ML
-            nearby = F32(tuning.NEARBY_WEIGHT) * around.mean(lesion * lesion)
-            prior = priors.lesion * F32(load) + priors.white * nearby
-    return lesion, scale * evidence.faint
+            near_lesion, near_grey = parallel_map(around.mean, [lesion * lesion, grey * grey])
+            lesion_prior = (
+                priors.lesion * F32(load) + priors.white * tuning.NEARBY_LESION * near_lesion
+            )
+            grey_prior = priors.grey + tuning.NEARBY_GM * near_grey * near_grey
+    return lesion, lesion_prior * evidence.faint / total, evidence.wall / total
 
 
 def within_half_maximum(

@@ -21,10 +21,15 @@ WALL_MM = 0.9  # and within this of a ventricle, WM mixed with its fluid
 
 # The load scales the atlas's prior, which holds for a person with the usual volume of lesion.
 USUAL_ML, FIRST_LOAD, LEAST_LOAD = 15.0, 0.075, 0.0225
-NEARBY_MM, NEARBY_WEIGHT = 3.0, 1.8  # lesion is likelier beside lesion
-ROUNDS = 3
+NEARBY_MM, NEARBY_LESION, NEARBY_GM = 3.0, 1.8, 0.7  # each is likelier beside its like
+ROUNDS = 4
 
 # Likelihoods
+WM_FLOOR = 0.02  # of normal WM's prior
+WM_TAIL, WM_TAIL_LENGTH = 0.3, 1 / 6  # of its wetness: perivascular spaces, and mixing with GM
+MIXED, FLUID, STEP_WIDTH = 0.1, 1.6, 0.09  # the wetness at which those begin, and how softly
+GM_DENSITY, FLUID_DENSITY = 0.6, 3.0
+GLOW = 2.0  # bright fluid raises a voxel by up to this times its share of the voxels around
 LEAST_WETNESS = 0.25  # what is drier, and not bright, is normal
 LESION_WETNESS = 0.5  # a lesion that only one scan shows is at least this wet
 PALE_LESION = 0.5  # the density of a bright lesion that is less wet

@@ -42,7 +42,8 @@ def require_brain(scan: Scan, registration: Registration) -> None:
 
 def require_fit(scan: Scan, head: HeadFit, registration: Registration) -> None:
     """Raise `NotABrainError` if even the warped atlas does not explain the scan."""
-    if not head.correlation >= tuning.NO_FIT:
+    # With little contrast, as in a FLAIR, the fit is low although the shapes are plainly a brain's.
+    if not (head.correlation >= tuning.NO_FIT or registration.similarity >= tuning.SURE_MATCH):
         _refuse(
             scan, registration, f"the atlas does not explain it (atlas fit {head.correlation:.2f})"
         )

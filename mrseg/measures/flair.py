@@ -2,7 +2,8 @@
 
 Fitted means cannot tell. Thin cortex is dimmed by the CSF beside it and lesions brighten WM, so an
 old brain's FLAIR ranks its classes as a T1 does. But where GM is thick, as in the amygdala and the
-cerebellum, its brightest part outshines the WM nearby in a FLAIR, and never in a T1.
+cerebellum, its brightest part outshines the WM nearby in a FLAIR, and never in a T1. In an old brain,
+whose WM is brighter, lesions do.
 """
 
 from __future__ import annotations
@@ -22,26 +23,30 @@ _LEAST_TISSUE = 0.6  # of the local level; anything darker is mostly CSF
 _FEWEST_VOXELS = 100
 _DARK_CSF = 0.85  # of the tissues' level: FLAIR has under 0.7, and PD over 1
 _BRIGHT_GM = 1.05  # of nearby WM: T1 has up to 1, and FLAIR over 1.1
+_PRONE = 0.12  # of the lesion prior: the caps of the ventricles
+_BRIGHT_WM = 1.18  # of nearby WM, there: T1 has up to 1.1, and an old brain's FLAIR over 1.25
 
 
 def is_flair(
     scan: Scan, alignment: np.ndarray, brain: Volume, atlas: Atlas, transform: Transform
 ) -> bool:
-    """Whether CSF is dark in `scan`, and yet thick GM is brighter than WM.
+    """Whether CSF is dark in `scan`, and yet thick GM or some lesion is brighter than WM.
 
     `brain` is the first scan's mask. `alignment` and `transform` take that scan's world to this
     scan's and to the atlas's. All are of about an adult human's size.
     """
-    fluid, grey = relative_intensities(scan, alignment, brain, atlas, transform)
-    return fluid < _DARK_CSF and grey > _BRIGHT_GM
+    fluid, grey, white = relative_intensities(scan, alignment, brain, atlas, transform)
+    return fluid < _DARK_CSF and (grey > _BRIGHT_GM or white > _BRIGHT_WM)
 
 
 def relative_intensities(
     scan: Scan, alignment: np.ndarray, brain: Volume, atlas: Atlas, transform: Transform
-) -> tuple[float, float]:
-    """CSF over the tissue around it, and bright thick GM over nearby WM; NaN if out of sight."""
+) -> tuple[float, float, float]:
+    """CSF over the tissue around it; and bright thick GM and bright WM where lesions are common,
+    over nearby WM. Each is NaN if it is out of sight.
+    """
     if not set(TISSUES) <= set(atlas.tissue_names):
-        return np.nan, np.nan
+        return np.nan, np.nan, np.nan
     brain = brain.crop(bounding_box(brain.data))
     coarse = shrink(Volume(brain.data.astype(np.float32), brain.affine), _SPACING_MM)
     grid = coarse.grid
@@ -50,7 +55,7 @@ def relative_intensities(
     grey, white, fluid, low = _anatomy(grid, atlas, transform)
     solid = seen & (grey + white > _SURE)
     if not solid.any():
-        return np.nan, np.nan
+        return np.nan, np.nan, np.nan
 
     def over_nearby(region: np.ndarray) -> np.ndarray:
         """The image over its local mean in `region`; NaN far from it."""
@@ -60,10 +65,15 @@ def relative_intensities(
 
     relative = over_nearby(solid & (image > _LEAST_TISSUE * np.median(image[solid])))
     tissue = seen & (relative > _LEAST_TISSUE) & (low > 0.5)
-    thick = smooth(grey, _THICK_MM / grid.spacing) > _THICK
+    deep, prone = seen & (relative > _LEAST_TISSUE) & (white > _SURE), np.zeros_like(seen)
+    if atlas.lesions:
+        prone = resample(atlas.lesions, grid, transform) > _PRONE
+    thickness = smooth(grey, _THICK_MM / grid.spacing)
+    thick = thickness > min(_THICK, _quantile(thickness[tissue], 0.985))
     return (
         _quantile(relative[seen & (fluid > _SURE)], 0.5),
         _quantile(over_nearby(tissue & (white > _SURE))[tissue & thick], 0.9),
+        _quantile(over_nearby(deep & ~prone)[deep & prone], 0.8),
     )
 
 

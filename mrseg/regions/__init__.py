@@ -22,7 +22,7 @@ class RegionLabeller:
 
     def __init__(self, scan: Scan, maps: TissueMaps, placed: Placement) -> None:
         self.scan, self.maps, self.placed, self.atlas = scan, maps, placed, placed.atlas
-        self.unseen = unseen_part(placed)
+        self.unseen = unseen_part(scan, placed)
         place_of = np.full(256, 255, np.uint8)
         place_of[np.array([tissue.code for tissue in maps.tissues])] = np.arange(len(maps.tissues))
         self.tissues = place_of[placed.gather(maps.labels)]  # (point,): 255 in a user's lesion

@@ -16,9 +16,10 @@ from mrseg.regions.parcels import parcels_at
 _EVERY_SECOND = (slice(None, None, 2),) * 3
 
 
-def unseen_part(placed: Placement) -> Volume:
-    """On a coarse grid of the atlas: what lies outside the image, or well beyond the mask."""
-    coarse = shrink(Volume(placed.mask, placed.grid.affine), tuning.CUT_MM)
+def unseen_part(scan: Volume, placed: Placement) -> Volume:
+    """On a coarse grid of the atlas: what is outside the image, blank, or well beyond the mask."""
+    shown = placed.mask & (placed.crop(scan.data) != 0)
+    coarse = shrink(Volume(shown, placed.grid.affine), tuning.CUT_MM)
     margin = np.eye(4)
     margin[:3, 3] = -2
     near = Volume(filled(dilated(np.pad(coarse.data > 0.2, 2), 1)), coarse.affine @ margin)

@@ -57,8 +57,11 @@ class Voxels:
     @cached_property
     def _sampling_keys(self) -> np.ndarray:
         """A number for each point, fixed by its place in the scan and well spread in space."""
+        z, y, x = (np.arange(part.start, part.stop, dtype=np.uint32) for part in self.box)
+        x = np.minimum(
+            x, self.whole.shape[2] - 1 - x
+        )  # so that a mirror image gets the same sample
         z, y, x = (
-            np.arange(part.start, part.stop, dtype=np.uint32) * np.uint32(2**32 / _SPREADER**power)
-            for power, part in enumerate(self.box, 1)
+            at * np.uint32(2**32 / _SPREADER**power) for power, at in enumerate((z, y, x), 1)
         )
         return self.lattice.gather(z[:, None, None] + y[:, None] + x)

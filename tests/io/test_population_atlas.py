@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 from mrseg import InputError
+from mrseg.core.resample import resample
+from mrseg.core.transform import Transform
 from mrseg.core.volume import Volume, apply_affine
-from mrseg.io.atlases import demo_scan, load_atlas
+from mrseg.io.atlases import demo_scan, load_atlas, phantom_anatomy
 
 # Roughly where each lies in MNI space, in mm; a paired one's on the right.
 PAIRED = {
@@ -132,6 +134,10 @@ def test_a_prior_that_is_no_part_of_the_grid_is_refused(folder, first, mm):
     [
         ({"grid": None}, "not on the grid of the atlas's first template"),
         ({"grid": "none.nii"}, "no file 'none.nii' for 'grid'"),
+        ({"codes": "mine"}, "'codes' can only be FreeSurfer"),
+        ({"lesions": "WM.nii"}, "'lesions' needs the tissues GM, WM and CSF"),
+        ({"from_space": ["WM.nii"]}, "'from_space' must list three files"),
+        ({"from_space": ["WM.nii", "air.nii", "air.nii"]}, "air.nii: is not on the grid of WM.nii"),
         ({"rows": {"air": {"dark": "yes"}}}, "give true or false"),
         ({"rows": {"dura": {"variable": 1}}}, "give true or false"),
         ({"rows": {"ventricle": {"intensity": "dura", "variable": False}}}, "differs in variable"),
@@ -185,10 +191,23 @@ def test_an_unknown_code_stops_the_build(sources, toy):
         sources["recoded"](Volume(np.where(toy.data == 25, 99, toy.data), toy.affine))
 
 
-def test_a_mirrored_head_keeps_its_left_on_the_left(sources):
-    affine = np.eye(4)
-    affine[0, 3] = -2
-    head = Volume(np.array([17, 3, 16, 42, 0], np.uint8).reshape(5, 1, 1), affine)
-    mirror = sources["mirrored"](head)
-    by_x = dict(zip(mirror.grid.points()[0].ravel(), mirror.data.ravel(), strict=True))
-    assert by_x == {-2: 0, -1: 3, 0: 16, 1: 42, 2: 53}
+def test_the_bundled_atlas_is_its_own_mirror_image():
+    atlas = load_atlas()
+    assert np.array_equal(atlas.grid.points()[0], -atlas.grid.points()[0, ::-1])
+    for each in atlas.classes:
+        np.testing.assert_allclose(each.prior, each.prior[::-1], atol=0.02, err_msg=each.name)
+    left, right = (atlas.prior_of_codes([code]) for code in (17, 53))
+    np.testing.assert_allclose(left, right[::-1], atol=0.01)
+    parcels = atlas.parcellations["DKT"].labels.data.astype(int)
+    assert set(np.unique(parcels - parcels[::-1])) == {-1000, 0, 1000}
+
+
+def test_the_way_from_standard_space_makes_its_template_the_atlas_s():
+    atlas, standard = load_atlas(), phantom_anatomy().templates["T1w"]
+    brain = resample(atlas.intracranial, standard.grid) > 0.9
+
+    def misfit(transform):
+        moved = transform.resample(atlas.templates["T1w"], standard.grid)
+        return np.std((moved - standard.data)[brain])
+
+    assert misfit(atlas.from_space) < 0.85 * misfit(Transform())

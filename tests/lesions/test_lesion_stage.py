@@ -27,7 +27,9 @@ def anatomy():
     made = build_anatomy(2.0)
     x, y, z = made.to_atlas(made.grid.points())
     centres = ((24, 22, 18), (28, -14, 30), (30, -52, 20))
-    near = np.any([(abs(x) - a) ** 2 + (y - b) ** 2 + (z - c) ** 2 < 11**2 for a, b, c in centres], 0)
+    near = np.any(
+        [(abs(x) - a) ** 2 + (y - b) ** 2 + (z - c) ** 2 < 11**2 for a, b, c in centres], 0
+    )
     return made, near & ndimage.binary_erosion(made.fractions[1] > 0.6)
 
 
@@ -121,8 +123,10 @@ def test_brighter_is_never_less_like_a_lesion(seed):
     priors = Priors(*np.repeat(random.random((5, 1), np.float32), 50, axis=1))
     wet = Wetness(np.full(50, random.uniform(0, 2), np.float32), 0.15)
     values = np.linspace(0.5, 2.5, 50, dtype=np.float32)
-    evidence = model.weigh(priors, wet, Brightness(values, 0.06, 1.15, 0.08, random.uniform(0, 3)))
-    odds = evidence.lesion / evidence.normal
+    evidence = model.weigh(
+        priors, wet, Brightness(values, 0.06, 1.15, 0.08, np.full(50, random.random()))
+    )
+    odds = evidence.lesion / (evidence.white + evidence.wall + evidence.grey)
     assert np.all(np.diff(odds) >= -1e-6 * odds[1:])
     assert odds[-1] > 100 * odds[0]
 

@@ -51,7 +51,9 @@ def test_regions_and_tissues_agree_outside_the_nuclei(result):
 def test_each_structure_lies_where_the_true_warp_puts_it(head, result):
     atlas, points = load_atlas(), head.grid.points()
     for code in (*fs.HIPPOCAMPUS, *fs.THALAMUS, *fs.PUTAMEN, *fs.LATERAL_VENTRICLE, fs.BRAINSTEM):
-        prior = resample(Volume(atlas.prior_of_codes([code]), atlas.grid.affine), head.grid, head.to_atlas)
+        prior = resample(
+            Volume(atlas.prior_of_codes([code]), atlas.grid.affine), head.grid, head.to_atlas
+        )
         wanted = np.average(points.reshape(3, -1), 1, prior.ravel())
         assert np.linalg.norm(points[:, result.regions.labels == code].mean(1) - wanted) < 5, code
 
