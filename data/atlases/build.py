@@ -120,7 +120,8 @@ def build(source_folder: Path, folder: Path) -> None:
     save_integers(cerebra.parcels(labels, priors), folder / "DKT.nii.gz")
     rows = "".join(f"{code}\t{name}\n" for code, name in names.items())
     (folder / "DKT.tsv").write_text("index\tname\n" + rows)
-    write(cerebra.with_second_opinion(priors, labels), folder)
+    stiff = symmetry.symmetric_priors(population.average(population.stiffened(placed)))
+    write(cerebra.with_nuclei(priors, stiff, labels), folder)
 
 
 def write_world(from_space: Transform, folder: Path) -> None:

@@ -14,16 +14,7 @@ from mrseg.core.resample import resample, smooth
 from mrseg.core.volume import Volume, bounding_box
 from mrseg.regions.parcels import labels_at
 
-_NUCLEI = (
-    "Thalamus",
-    "Caudate",
-    "Putamen",
-    "Pallidum",
-    "Hippocampus",
-    "Amygdala",
-    "Accumbens",
-    "VentralDC",
-)
+_NUCLEI = ("Thalamus", "Caudate", "Putamen", "Pallidum", "Amygdala", "Accumbens", "VentralDC")
 _EDGE_MM = 0.9  # one rater's edge is about as unsure as a population's
 
 
@@ -59,21 +50,25 @@ def parcels(labels: Volume, priors: dict[str, np.ndarray]) -> Volume:
     return whole.crop(bounding_box(priors["LeftCortex"] + priors["RightCortex"] > 0, 8))
 
 
-def with_second_opinion(priors: dict[str, np.ndarray], labels: Volume) -> dict[str, np.ndarray]:
-    """The mean of the population's nuclei, which are automatic, and CerebrA's corrected ones."""
-    theirs = {
-        side + name: resample(Volume(smooth(labels.data == code, _EDGE_MM), labels.affine), GRID)
-        for name in _NUCLEI
-        for side, code in zip(("Left", "Right"), PAIRED[name], strict=True)
-    }
-    free = np.clip(1 - sum(theirs.values()), 0, 1)
-    near = smooth(sum(priors[name] for name in theirs) + 1 - free, 1.0) > 0
-    # What CerebrA leaves free goes to the other structures as the population has them nearby.
+def with_nuclei(
+    priors: dict[str, np.ndarray], stiff: dict[str, np.ndarray], labels: Volume
+) -> dict[str, np.ndarray]:
+    """The priors, whose nuclei are the mean of CerebrA's corrected ones and the population's.
+
+    The population's are automatic. They are taken from `stiff`, its mean under smoothed warps.
+    """
+    nuclei = {}
+    for name in _NUCLEI:
+        for side, code in zip(("Left", "Right"), PAIRED[name], strict=True):
+            drawn = resample(Volume(smooth(labels.data == code, _EDGE_MM), labels.affine), GRID)
+            nuclei[side + name] = (drawn + stiff[side + name]) / 2
+    free = np.clip(1 - sum(nuclei.values()), 0, 1)
+    near = smooth(sum(priors[name] for name in nuclei) + 1 - free, 1.0) > 0
+    # What they leave free goes to the other structures, as the population has them nearby.
     others = {
         name: prior + 1e-3 * near * smooth(prior, 2.0)
         for name, prior in priors.items()
-        if name not in theirs
+        if name not in nuclei
     }
     total = sum(others.values()) + 1e-12
-    theirs |= {name: free * prior / total for name, prior in others.items()}
-    return {name: (prior + theirs[name]) / 2 for name, prior in priors.items()}
+    return nuclei | {name: free * prior / total for name, prior in others.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -27,6 +27,7 @@ GRID = Grid(
 )
 _AFFINE_LEVELS = ((6.0, 30, Stiffness(2.0, 0.2)),)
 _AFFINE_ROUNDS = 4
+_STIFF_MM = 4.0
 _LEVELS = ((6.0, 30, Stiffness(distortion=20)), (3.0, 40, Stiffness(distortion=20)))
 _LAST_LEVELS = ((3.0, 25, Stiffness(distortion=20)), (1.5, 8, Stiffness(distortion=20)))
 
@@ -119,6 +120,11 @@ def register(label_maps: Sequence[Volume], pallor: Volume) -> list[Head]:
     for head in heads:
         head.shifts = coarse_to_fine(target, head.maps(True), _LAST_LEVELS, head.shifts)
     return heads
+
+
+def stiffened(heads: Sequence[Head]) -> list[Head]:
+    """With smoothed warps, under which a nucleus keeps its shape, whatever edge it shows."""
+    return [replace(h, shifts=smooth(h.shifts, _STIFF_MM / GRID.spacing)) for h in heads]
 
 
 def average(heads: Sequence[Head]) -> dict[str, np.ndarray]:

@@ -13,7 +13,7 @@ from mrseg.core.transform import Transform
 from mrseg.core.volume import Box, Grid, Volume, apply_affine, bounding_box
 
 # The warp follows every visible edge, and so bends the borders that no scan shows.
-_WARP_BLUR_MM = 2.5
+_WARP_BLUR_MM = 3.0
 _PIECE = 1 << 16  # points a task
 
 

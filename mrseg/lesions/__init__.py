@@ -97,7 +97,7 @@ def _corrected(
 
 
 def _fluid_signal(scan: Scan, maps: TissueMaps, placed: Placement, means: np.ndarray) -> np.ndarray:
-    """(point,): what CSF adds to WM's intensity in a scan, as far as either's voxels may smear it."""
+    """(point,): what CSF adds to WM's intensity in a scan, as far as voxels smear it."""
     _, white, fluid = means
     if fluid <= white:
         return np.zeros(placed.places.shape[1], F32)

@@ -70,8 +70,9 @@ def wetness(values: np.ndarray, means: np.ndarray, white: np.ndarray) -> Wetness
 def brightness(
     values: np.ndarray, fluid: np.ndarray, white: np.ndarray, grey: np.ndarray, placed: Placement
 ) -> Brightness | None:
-    """From (point,) intensities, what the CSF around each adds to WM's, and the points of normal WM and of GM.
+    """From (point,) intensities, and the points of normal WM and of GM.
 
+    `fluid` is what the CSF around each point adds to WM's intensity.
     None if the scan shows too little of either.
     """
     white, grey = (points[values[points] > 0] for points in (white, grey))

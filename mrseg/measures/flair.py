@@ -2,8 +2,8 @@
 
 Fitted means cannot tell. Thin cortex is dimmed by the CSF beside it and lesions brighten WM, so an
 old brain's FLAIR ranks its classes as a T1 does. But where GM is thick, as in the amygdala and the
-cerebellum, its brightest part outshines the WM nearby in a FLAIR, and never in a T1. In an old brain,
-whose WM is brighter, lesions do.
+cerebellum, its brightest part outshines the WM nearby in a FLAIR, and never in a T1.
+In an old brain, whose WM is brighter, lesions do.
 """
 
 from __future__ import annotations
