@@ -56,8 +56,9 @@ def with_nuclei(
     """The priors, whose nuclei are the mean of CerebrA's corrected ones and the population's.
 
     The population's are automatic. They are taken from `stiff`, its mean under smoothed warps.
+    So is the hippocampus, which CerebrA draws too thin.
     """
-    nuclei = {}
+    nuclei = {name: stiff[name] for name in ("LeftHippocampus", "RightHippocampus")}
     for name in _NUCLEI:
         for side, code in zip(("Left", "Right"), PAIRED[name], strict=True):
             drawn = resample(Volume(smooth(labels.data == code, _EDGE_MM), labels.affine), GRID)

@@ -7,10 +7,8 @@ import numpy as np
 from mrseg.core import freesurfer
 from mrseg.core.atlas import TISSUES, Parcellation, Structure
 from mrseg.core.placement import Placement
-from mrseg.core.resample import smooth
 from mrseg.core.results import RegionMap, TissueMaps
 from mrseg.core.volume import Scan
-from mrseg.regions import tuning
 from mrseg.regions.coverage import cut_parcels, cut_structures, unseen_part
 from mrseg.regions.nuclei import find_nuclei, whole_structures
 from mrseg.regions.parcels import parcels_at
@@ -65,8 +63,7 @@ class RegionLabeller:
 
     def _take_nuclei(self, fractions: np.ndarray, labels: np.ndarray) -> dict[int, float]:
         placed = self.placed
-        image = placed.crop(self.scan.data) / placed.crop(self.maps.fields[0])
-        values = smooth(image, tuning.IMAGE_BLUR_MM / placed.grid.spacing)[placed.mask]
+        values = placed.gather(self.scan.data) / placed.gather(self.maps.fields[0])
         order = np.array([self.atlas.tissue_names.index(name) for name in TISSUES])
         found = find_nuclei(
             self.atlas, placed.places, values, self.maps.model.class_means[order, 0]

@@ -97,7 +97,9 @@ def find_nuclei(atlas: Atlas, places: np.ndarray, values: np.ndarray, means: np.
             level, spread = grey if code else fluid, tuning.FLUID_SPREAD * abs(grey - fluid)
         distances = (values[some] - F32(level)) / F32(spread + 1e-9)
         peak = tuning.SPREAD / tuning.BROAD_SPREAD if broad else 1
-        likelihood = np.exp(-0.5 * np.minimum(distances**2, 50)) * peak + tuning.FLOOR
+        likelihood = np.exp(-0.5 * np.minimum(distances**2, 50)) * peak + (
+            tuning.LAYERED_FLOOR if code in _GREY_ONLY else tuning.FLOOR
+        )
         found[some] *= likelihood * tuning.ODDS.get(code, 1)
         return found + F32(1e-9 * (not code))
 

@@ -64,6 +64,9 @@ class Priors:
             solid = smooth(pure.sum(0) - pure[fluid], tuning.CISTERN_MM / grid.spacing)
             outer = np.maximum(pure[fluid] - 3 * smooth(ventricles + others, 2.0), 0)
             meninges += tuning.CISTERNS * outer * np.maximum(1 - 2 * solid, 0)
+        if parts:  # no dura lies on a nucleus, though the warp may put a cistern there
+            nuclei = smooth(pure[count:].sum(0), tuning.NUCLEI_MM / grid.spacing)
+            meninges *= np.maximum(1 - tuning.CLEAR_OF_NUCLEI * nuclei, 0)
         _loosen(pure, placed, grid)
         total = pure.sum(0) + meninges
         rows = [pure[distinct.index(each)] / classes.count(each) / total for each in classes]

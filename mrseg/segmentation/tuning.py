@@ -28,6 +28,7 @@ MENINGES_LOOKS = ((0.7, 0.7, 0.35), (0.3, 1.2, 1.2))
 MENINGES_POWER, MENINGES_WEIGHT = 3, 5.0
 MENINGES_AS_FLUID = 0.5  # of their prior also goes to the fluid, which they lie in
 CISTERNS, CISTERN_MM = 2.0, 1.0  # and this much of the fluid's goes to them, this clear of tissue
+CLEAR_OF_NUCLEI, NUCLEI_MM = 3.0, 2.0  # their prior falls this fast with that of a nucleus nearby
 SURE_MENINGES, VISIBLE = 0.7, 0.6  # they are judged above this prior, by this quantile
 # Of the way from fluid to cortex: mixing alone gives the first, and real dura the second.
 VISIBLE_FROM = (0.17, 0.28)
