@@ -303,13 +303,18 @@ def shrink(volume: Volume, spacing_mm: float, sigma_mm: float | None = None) -> 
     return Volume(small_data, regridded(volume.grid, small_data.shape[-3:]).affine)
 
 
-def stretch(data: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The same field of view in another `shape`, by linear interpolation along each axis."""
-    if data.shape[-3:] == shape:
+def stretch(
+    data: np.ndarray, shape: tuple[int, ...], axes: list[np.ndarray] | None = None
+) -> np.ndarray:
+    """The same field of view in another `shape`, by linear interpolation along each axis.
+
+    `axes` choose that shape's voxels along each axis. Beyond it, its edge is repeated.
+    """
+    if data.shape[-3:] == shape and axes is None:
         return data
     weights = []
-    for size, count in zip(data.shape[-3:], shape, strict=True):
-        centres = np.clip((np.arange(count) + 0.5) * size / count - 0.5, 0, size - 1)
+    for size, count, at in zip(data.shape[-3:], shape, axes or map(np.arange, shape), strict=True):
+        centres = np.clip((at + 0.5) * size / count - 0.5, 0, size - 1)
         distances = np.abs(centres[:, None] - np.arange(size))
         weights.append(np.maximum(1 - distances, 0).astype(np.float32))
     return _filter_axes(data.astype(np.float32, copy=False), weights)

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mrseg.core.morphology import pieces
-from mrseg.core.resample import resample, smooth
+from mrseg.core.resample import resample, shrink, smooth
 from mrseg.core.results import Segmentation
 from mrseg.core.transform import Transform
-from mrseg.core.volume import Grid, Volume
+from mrseg.core.volume import Grid, Volume, magnified
 from mrseg.lesions import tuning
 
 NEW, ENLARGED = 1, 2
@@ -32,11 +32,15 @@ class LesionView:
 
     @classmethod
     def of(
-        cls, result: Segmentation, grid: Grid, to_scan: Transform, spacing: np.ndarray
+        cls, result: Segmentation, grid: Grid, warp: Transform, magnification: float
     ) -> LesionView | None:
-        """None without a FLAIR. `spacing` is the grid's at an adult human's size."""
+        """None without a FLAIR. `grid`, and the `warp` from it to the visit, are magnified."""
         if result.wmh is None or "FLAIR" not in result.contrasts:
             return None
+        # The full deformation would follow a growing lesion, and hide it.
+        blur, spacing = tuning.CHANGE_WARP_MM, grid.spacing
+        stiff = Transform(warp.affine, warp.displacement and shrink(warp.displacement, blur, blur))
+        grid, to_scan = magnified(grid, 1 / magnification), stiff.magnified(1 / magnification)
         index, affine = result.contrasts.index("FLAIR"), result.scans[0].affine
         lesion, white = (
             resample(Volume(each, affine), grid, to_scan)

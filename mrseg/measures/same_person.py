@@ -53,7 +53,7 @@ def _match(space: MidSpace, poses: Poses, one: int, other: int) -> bool:
         for each in (space.sketches[key][VISIT_MM] for key in (one, other))
     )
     back = np.linalg.inv(poses[one])
-    brain = resample(space.brain, first.grid, back) > 0.9
+    brain = resample(space.brain, first.grid.transposed(), back).T > 0.9
     matched = blocks_in_place(first, second, poses[other] @ back, brain)
     return matched is not None and matched >= tuning.POOR_MATCH
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mrseg.core.resample import resample, shrink, smooth
+from mrseg.core.resample import resample, smooth
 from mrseg.core.results import Segmentation
 from mrseg.core.transform import Transform
 from mrseg.core.volume import Volume, bounding_box, magnified
-from mrseg.lesions import tuning as lesion_tuning
 from mrseg.lesions.change import Growth, LesionView, growth
 from mrseg.measures import tuning
 from mrseg.pipeline.template import Template
@@ -52,12 +51,7 @@ class Comparison:
             percent = 200 * (sizes - self._first.data) / (sizes + self._first.data)
             change = self._whole(resample(Volume(percent, grid.affine), self._grid)) * self.mask
 
-        # The full deformation would follow a growing lesion, and hide it.
-        blur = lesion_tuning.CHANGE_WARP_MM
-        stiff = Transform(warp.affine, shrink(warp.displacement, blur, blur)).magnified(
-            to_true_size
-        )
-        view = LesionView.of(result, magnified(self._grid, to_true_size), stiff, self._grid.spacing)
+        view = LesionView.of(result, self._grid, warp, template.magnification)
         grown = growth(self._last, view, self._grid.voxel_ml) if self._last and view else None
         self._last = view
         pose = Transform(template.poses[key]).magnified(to_true_size)

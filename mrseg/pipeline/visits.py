@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
 from mrseg.core.placement import Placement
-from mrseg.core.resample import resample
+from mrseg.core.resample import nearest, regridded, resample, sample, shrink
 from mrseg.core.results import Brain, HeadFit, Segmentation, VisitFit
 from mrseg.core.transform import Transform
-from mrseg.core.volume import Grid, Volume, bounding_box
+from mrseg.core.volume import Grid, Volume
 from mrseg.options import Options
 from mrseg.pipeline import session
 from mrseg.pipeline.inputs import Inputs
 from mrseg.pipeline.template import Loaded, Template
 from mrseg.segmentation.priors import PlacedAtlas
 from mrseg.segmentation.tissues import fit_tissues
+
+_EDGE_MM, _SURE = 4.0, 0.002  # blurred and sampled so coarsely, a mask is sure only off its edge
 
 
 def segment_visit(template: Template, key: int, inputs: Inputs, options: Options) -> Segmentation:
@@ -76,15 +77,16 @@ def _brain(template: Template, key: int, own: Loaded, to_template: Transform) ->
 
 
 def _carried(mask: Volume, grid: Grid, to_template: Transform) -> np.ndarray:
-    """A soft mask of the template on a visit's grid, read only in a box round it."""
-    part = mask.grid.crop(bounding_box(mask.data > 0, 4))
-    corners = np.array(list(product(*((0, size) for size in part.shape), [1])))
-    voxels = (corners @ np.linalg.solve(to_template.affine @ grid.affine, part.affine).T)[:, :3]
-    low, high = (np.clip(end, 0, grid.shape).astype(int) for end in (voxels.min(0), voxels.max(0)))
-    box = tuple(map(slice, low.tolist(), (high + 1).tolist()))
-    soft = np.zeros(grid.shape, np.float32, order="F")
-    soft[box] = resample(mask, grid.crop(box).transposed(), to_template).T
-    return soft
+    """A soft mask of the template on a visit's grid. Only its edge is read voxel by voxel."""
+    grid = grid.transposed()
+    coarse = shrink(mask, _EDGE_MM, _EDGE_MM / 2)
+    sizes = np.ceil(grid.spacing * grid.shape / _EDGE_MM).astype(int)
+    soft = resample(coarse, regridded(grid, tuple(sizes.tolist())), to_template)
+    soft = nearest(soft, grid.shape)
+    edge = np.nonzero((soft > _SURE) & (soft < 1 - _SURE))
+    np.rint(soft, out=soft)
+    soft[edge] = sample(mask, grid, np.array(edge), to_template)[0]
+    return soft.T
 
 
 def _moved(head: HeadFit, pose: Transform) -> HeadFit:

@@ -136,18 +136,24 @@ class MidSpace:
             grid, weights = self._around(self.brain, level.mm, tuning.DEFORMED_MM)
             mean = self._average(poses, warps.__getitem__, grid, level.mm, weights)
             in_mm = {key: (pose @ grid.affine)[:3, :3].astype(F32) for key, pose in poses.items()}
+            known, misfits = ~np.isnan(mean), {}
+            for key in poses:
+                self.work[key] = field = _shading(seen := self.work[key], mean, weights, grid)
+                misfits[key] = np.median(np.abs(seen / field - mean)[known & (weights > 0.9)])
+            # The noisier the visits, the stronger an edge must be to be followed.
+            contrast = F32(tuning.VISIT_CONTRAST / max(_mean(misfits) / tuning.USUAL_MISFIT, 1))
+            near = known & (smooth(weights, tuning.DEFORMED_MM / 2 / level.mm) > tuning.LEAST_SAY)
             total = np.zeros((3, *grid.shape), F32)
             for key, pose in poses.items():
-                field = _shading(self.work[key], mean, weights, grid)
                 fixed, moving = (
-                    np.minimum(each, tuning.VISIT_CLIP)[None] * F32(tuning.VISIT_CONTRAST)
-                    for each in (mean, self.read(key, pose, grid, level.mm) / field)
+                    np.minimum(each, tuning.VISIT_CLIP)[None] * contrast
+                    for each in (mean, self.read(key, pose, grid, level.mm) / self.work[key])
                 )
                 start = None
                 if (earlier := warps[key].displacement) is not None:
                     start = resample(earlier, grid, fill=None)
                     start = np.tensordot(np.linalg.inv(in_mm[key]), start, 1)
-                found = demons(fixed, moving, start, level.steps, level.stiffness, ~np.isnan(mean))
+                found = demons(fixed, moving, start, level.steps, level.stiffness, near)
                 total += found
                 self.work[key] = found
             for key, pose in poses.items():

@@ -127,6 +127,7 @@ POSE_OUTLIER = 3.0  # in standard deviations: what has changed has little say in
 VISIT_MM = 2.0  # the finest grid of their deformations
 VISIT_SHADING_MM, SHADING_ROUNDS = 8.0, 8  # shading that is left in them passes for a shift
 VISIT_CLIP, VISIT_CONTRAST = 2.0, 0.6  # of the brain's mean; with more contrast, noise is followed
+USUAL_MISFIT = 0.006  # between a good visit and the mean, likewise
 DEFORMED_MM = 12.0  # beyond the inner skull
 VISIT_LEVELS = (Level(HEAD_MM, 12, Stiffness(1.3, 0.1)), Level(VISIT_MM, 16, Stiffness(1.2, 0.05)))
 # The scanner's scale is read in a shell this thick round the inner skull, and this clear of the

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mrseg.core.resample import resample
+from mrseg.core.resample import stretch
 from mrseg.core.transform import Transform
 from mrseg.core.volume import Grid, Volume
 from mrseg.mixture.bias import BiasField, Polynomials
@@ -23,7 +23,8 @@ class Fields:
     polynomials: Polynomials
     coefficients: np.ndarray  # (channel, term)
     levels: np.ndarray  # (channel,)
-    detail: Volume | None = None  # (channel, ...), coarse: added to the log field by `image` alone
+    # (channel, ...), coarse over the same box: `image` alone adds it to the log field.
+    detail: np.ndarray | None = None
 
     @classmethod
     def of(cls, polynomials: Polynomials, bias: BiasField | None, channels: int) -> Fields:
@@ -49,8 +50,7 @@ class Fields:
             image, inside.min() - tuning.FIELD_MARGIN, inside.max() + tuning.FIELD_MARGIN, out=image
         )
         if self.detail is not None:
-            own = Volume(self.detail.data[channel], self.detail.affine)
-            image += resample(own, voxels.whole if whole else voxels.grid, fill=None)
+            image += stretch(self.detail[channel], voxels.grid.shape, axes)
         bits = np.exp(image, out=image).view(np.uint32)
         bits &= _KEPT_BITS
         return image

@@ -106,7 +106,7 @@ class Exemplar:
             each.fit()
         terms = np.array([each.terms for each in fits])
         levels = np.array([np.log(each.gain).mean() for each in fits], float)
-        detail = Volume(np.stack([each.detail for each in fits]), fits[0].coarse.affine)
+        detail = np.stack([each.detail for each in fits])
         fields = Fields(fits[0].polynomials, terms[:, 1:], levels - terms[:, 0], detail)
         gains = np.exp(levels)
         images = [
