@@ -29,6 +29,7 @@ class Cost:
     megabytes: float
     stdout: str = ""
     stderr: str = ""
+    cpu_seconds: float = 0.0
 
     def __add__(self, later):
         return Cost(self.seconds + later.seconds, max(self.megabytes, later.megabytes))
@@ -54,7 +55,8 @@ def once(command, **environment):
         err.seek(0)
         if child.returncode:
             raise Failure(f"{' '.join(words)} ended with {child.returncode}:\n{err.read()[-800:]}")
-        return Cost(seconds, usage.ru_maxrss * _BYTES_PER_UNIT / 2**20, out.read(), err.read())
+        megabytes = usage.ru_maxrss * _BYTES_PER_UNIT / 2**20
+        return Cost(seconds, megabytes, out.read(), err.read(), usage.ru_utime + usage.ru_stime)
 
 
 def typical(command_for, scratch, repeats):

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mrseg.core.resample import resample
-from mrseg.core.volume import Grid, Volume, apply_affine
+from mrseg.core.resample import resample, sample
+from mrseg.core.volume import Volume
 from mrseg.errors import InputError
 from mrseg.measures import tuning
 from mrseg.measures.same_head import blocks_in_place
@@ -43,7 +43,7 @@ def strangers(space: MidSpace, poses: Poses, names: Mapping[int, str]) -> dict[i
 
 def _match(space: MidSpace, poses: Poses, one: int, other: int) -> bool:
     grid = space.coarse(HEAD_MM)
-    inside = resample(space.brain, grid) > 0.9
+    inside = resample(space.brain, grid) > tuning.SURELY_INSIDE
     values = np.array([space.read(key, poses[key], grid, HEAD_MM)[inside] for key in (one, other)])
     values = values[:, ~np.isnan(values).any(axis=0)]
     if values.shape[1] < tuning.LEAST_SHARED * inside.sum() or not np.corrcoef(values)[0, 1] > 0:
@@ -53,21 +53,15 @@ def _match(space: MidSpace, poses: Poses, one: int, other: int) -> bool:
         for each in (space.sketches[key][VISIT_MM] for key in (one, other))
     )
     back = np.linalg.inv(poses[one])
-    brain = resample(space.brain, first.grid.transposed(), back).T > 0.9
+    brain = resample(space.brain, first.grid.transposed(), back).T > tuning.SURELY_INSIDE
     matched = blocks_in_place(first, second, poses[other] @ back, brain)
     return matched is not None and matched >= tuning.POOR_MATCH
 
 
-def coverage(brain: Volume, grids: Mapping[int, Grid], poses: Poses) -> dict[int, float]:
-    """The part of the `brain` that lies within each visit's field of view."""
-    points = np.argwhere(brain.data > 0.9).T
-
-    def within(key: int) -> float:
-        to_voxels = np.linalg.solve(grids[key].affine, poses[key] @ brain.affine)
-        voxels = apply_affine(to_voxels, points).T + 0.5
-        return float(((voxels > 0) & (voxels < grids[key].shape)).all(axis=1).mean())
-
-    return {key: within(key) for key in poses}
+def coverage(space: MidSpace, shown: Volume, pose: np.ndarray) -> float:
+    """The part of the brain that a visit shows. `shown` is 0 where its scan is blank."""
+    points = np.array(np.nonzero(space.brain.data > tuning.SURELY_INSIDE))
+    return float(np.mean(sample(shown, space.brain.grid, points, pose) > 0))
 
 
 def cut_short(coverage: Mapping[int, float], names: Mapping[int, str]) -> dict[int, InputError]:
@@ -75,7 +69,7 @@ def cut_short(coverage: Mapping[int, float], names: Mapping[int, str]) -> dict[i
     usual = sorted(coverage.values())[(len(coverage) - 1) // 2]
     return {
         key: InputError(
-            f"{names[key]}: its field of view misses {usual - own:.0%} of the brain that the other "
+            f"{names[key]}: it misses {usual - own:.0%} of the brain that the other "
             "visits show, which they would lose too"
         )
         for key, own in coverage.items()

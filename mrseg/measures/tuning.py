@@ -33,6 +33,7 @@ SURELY_BRAIN = 0.8  # of the solid tissues' prior, so that a missing rim of cort
 SURELY_OUTSIDE = 0.02  # of the intracranial prior, so that a generous rim does not count
 
 # One person's visits
+SURELY_INSIDE = 0.9  # of the atlas's blurred prior of lying within the skull
 LEAST_SHARED = 0.2  # of the brain: with less in common, two visits cannot be compared
 # Protocols differ beyond these ratios. Scans and rescans lie well within them.
 SAME_VOXELS, SAME_CONTRAST, SAME_NOISE, SAME_SKULL = 1.05, 1.06, 1.6, 1.015

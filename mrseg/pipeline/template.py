@@ -14,9 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
+from mrseg.core.atlas import Atlas
 from mrseg.core.morphology import dilated_by_ball, filled
 from mrseg.core.placement import smoothed_warp
-from mrseg.core.resample import resample, shrink, smooth
+from mrseg.core.resample import nearest, regridded, resample, shrink, smooth
 from mrseg.core.results import HeadFit, Registration
 from mrseg.core.shelf import Shelf
 from mrseg.core.transform import Transform
@@ -55,18 +56,20 @@ class Loaded:
 
     scans: tuple[Scan, ...]
     alignments: tuple[Transform, ...]
-    shown: np.ndarray | None  # what stripping left; None for a head
+    shown: np.ndarray | None  # what stripping or a cut left; None for a whole head
     mask: np.ndarray | None
     lesion: np.ndarray | None
 
     @classmethod
     def of(cls, inputs: Inputs, registered: Registration) -> Loaded:
-        (first, *others), _, factor = inputs.life_size()
+        (first, *others), atlas, factor = inputs.life_size()
         first = on_zeros(first) if registered.stripped else first
-        shown = filled(first.data.T > 0).T if registered.stripped else None
+        placed = registered.magnified(factor)
+        assert atlas and placed.to_atlas
+        has_blanks = registered.stripped or _is_padded(first, atlas, placed.to_atlas)
+        shown = filled(first.data.T > 0).T if has_blanks else None
         mask, lesion = session.drawn_masks(inputs, registered.alignments)
-        alignments = registered.magnified(factor).alignments
-        return cls((first, *others), alignments, shown, mask, lesion)
+        return cls((first, *others), placed.alignments, shown, mask, lesion)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +83,7 @@ class Template:
     # From the mid-space to each visit: rigid, with the skull's stretch if that is cancelled.
     poses: Poses
     warps: Shelf[Transform]  # the same, with the visit's own deformation
-    coverage: dict[int, float]  # how much of the brain each visit's field of view holds
+    coverage: dict[int, float]  # how much of the brain each visit's scan shows
     stripped: bool  # any visit is
     one_skull: bool  # the poses cancel the scanner's scale, and the visits share a total
     mask: Volume  # from 0 to 1
@@ -114,13 +117,14 @@ def build_template(
     """Raises `InputError` if no visit is left, or if they show different people in equal parts."""
     announce("Aligning the visits")
     sketches: Shelf[Sketch] = Shelf(scratch)
+    shown: Shelf[Volume] = Shelf(scratch)
     registered, grids, affines = {}, {}, {}
     # The method treats all alike. In this order its sums do, to the last bit.
     for key in sorted(visits, key=lambda key: visits[key].sources[0].sha256):
         with leaving_out(key, on_failure):
             inputs = visits[key].load()
             found = session.register(inputs, visits[key].options)
-            sketches[key], grids[key] = _sketch(Loaded.of(inputs, found))
+            sketches[key], shown[key], grids[key] = _survey(Loaded.of(inputs, found))
             _, atlas, factor = inputs.life_size()
             assert atlas and found.to_atlas
             registered[key], affines[key] = found, found.to_atlas.magnified(factor).affine
@@ -133,7 +137,7 @@ def build_template(
         space, poses = MidSpace.of(sketches, grids, affines, atlas)
         poses = space.aligned(poses)
         names = {key: visits[key].name for key in poses}
-        coverage = same_person.coverage(space.brain, grids, poses)
+        coverage = {key: same_person.coverage(space, shown[key], poses[key]) for key in poses}
         unfit = same_person.strangers(space, poses, names)
         if not (unfit := unfit or (same_person.cut_short(coverage, names) if on_failure else {})):
             break
@@ -175,7 +179,7 @@ def build_template(
         coverage=coverage,
         stripped=stripped,
         one_skull=one_skull,
-        mask=_soft(brain.mask, mean.affine),
+        mask=_soft(brain.mask & filled(mean.data.T > 0).T, mean.affine),  # what every visit shows
         envelope=None if brain.envelope is None else _soft(brain.envelope, mean.affine),
         head=fitted.head,
         to_atlas=replace(fitted.to_atlas, known_inverse=None),
@@ -184,11 +188,21 @@ def build_template(
     )
 
 
-def _sketch(visit: Loaded) -> tuple[Sketch, Grid]:
-    known = visit.shown
+def _is_padded(head: Volume, atlas: Atlas, to_atlas: Transform) -> bool:
+    """Whether blank voxels cut through the brain."""
+    inside = atlas.intracranial.crop((slice(None, None, 4),) * 3)
+    values = resample(head, inside.grid, to_atlas.inverse(), fill=1)[inside.data > 0.99]
+    return bool(np.mean(values == 0) > tuning.MOST_BLANK)
+
+
+def _survey(visit: Loaded) -> tuple[Sketch, Volume, Grid]:
+    """The first scan's sketch, every few of its voxels, and its grid."""
+    scan, known = visit.scans[0], visit.shown
+    halved = regridded(scan.grid, tuple(-(-size // 2) for size in scan.grid.shape))
+    few = Volume(nearest(scan.data.T, halved.shape[::-1]).T, halved.affine)
     if visit.lesion is not None:
         known = ~visit.lesion if known is None else known & ~visit.lesion
-    return sketch(without_background(visit.scans[0]), known), visit.scans[0].grid
+    return sketch(without_background(scan), known), few, scan.grid
 
 
 class _Average:

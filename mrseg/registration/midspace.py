@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mrseg.core.atlas import Atlas
+from mrseg.core.morphology import dilated
 from mrseg.core.resample import regridded, resample, shrink, smooth, stretch
 from mrseg.core.shelf import Shelf
 from mrseg.core.transform import Transform
@@ -32,13 +33,15 @@ _RIGID = np.reshape(
 
 
 def sketch(scan: Volume, known: np.ndarray | None) -> Sketch:
-    """`known` is (x, y, z) bool: the voxels that have a say, or None for all."""
+    """`known` is (x, y, z) bool: the voxels that have a say, or None for all but blank regions."""
 
     def small(data: np.ndarray) -> Volume:
         return shrink(Volume(data, scan.affine), 0.7 * tuning.VISIT_MM, 0.45 * tuning.VISIT_MM)
 
     fine = small(scan.data if known is None else scan.data * known)
-    if known is not None:
+    if known is None:  # in a head, what is blank was not imaged, or is air
+        fine.data[dilated(fine.data == 0, 3)] = np.nan
+    else:
         weight = small(known).data
         fine.data[:] /= np.where(weight > 0.9, weight, F32(np.nan))
     levels = {tuning.VISIT_MM: Volume(fine.data[None], fine.affine)}

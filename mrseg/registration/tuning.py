@@ -122,6 +122,7 @@ MOST_STEPS = 3  # each costs a map
 # One person's visits
 HEAD_MARGIN_MM = 25.0  # beyond the inner skull: the template holds the scalp and some air
 RIGID_ROUNDS, AFFINE_ROUNDS, DRIFT_ROUNDS = 8, 3, 3
+MOST_BLANK = 5e-4  # of the inside of a whole skull
 LEAST_SAY = 0.05
 POSE_OUTLIER = 3.0  # in standard deviations: what has changed has little say in a pose
 VISIT_MM = 2.0  # the finest grid of their deformations

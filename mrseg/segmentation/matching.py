@@ -76,7 +76,7 @@ class Exemplar:
         near = smooth(near, sigma)
         solid = np.delete(near, [] if (at := fluid_index(maps.tissues)) is None else at, 0).sum(0)
         sites = np.stack([*near, solid])
-        sites *= sites > tuning.LEAST_PURE
+        sites *= (sites > tuning.LEAST_PURE) & (images[0] > 0)
         sites *= sites
         sites *= sites
         affine = voxels.grid.affine
