@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mrseg.core.freesurfer import CORTEX, LATERAL_VENTRICLE, WM_LESION
+from mrseg.core.freesurfer import CORTEX, LATERAL_VENTRICLE, cortex_of
 from mrseg.core.volume import Grid, Volume, magnified
 
 if TYPE_CHECKING:  # it imports Numba
@@ -159,10 +159,11 @@ class Atlas:
             self.tissue_of(each) == "GM" and each.code in (None, *CORTEX)
             for each in self.structures
         )
-        taken = {each.code for each in self.structures} | {WM_LESION if self.freesurfer else None}
-        return (
-            first if first and cortex and not (first.codes or taken & first.names.keys()) else None
-        )
+        if not (first and cortex) or first.codes:
+            return None
+        if self.freesurfer and not all(map(cortex_of, first.names)):
+            return None  # the cortex would be missing from every sum
+        return None if any(each.code in first.names for each in self.structures) else first
 
     @cached_property
     def intracranial(self) -> Volume:

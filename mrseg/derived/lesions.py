@@ -44,8 +44,9 @@ def measure_lesions(segmentation: Segmentation) -> tuple[LesionLoad, ...]:
     parts, numbers = wmh[box].T[present], pieces(wmh[box].T > 0.5)[present]
     sizes = np.bincount(numbers)[1:]
     loads = [LesionLoad("WMH", float(parts.sum(dtype=float)) * segmentation.voxel_ml, len(sizes))]
-    if segmentation.regions and atlas.freesurfer:
-        ventricles = has_codes(segmentation.regions.labels[box].T, _VENTRICLES)
+    regions = segmentation.regions
+    if regions and atlas.freesurfer and regions.voxels.keys() >= set(fs.LATERAL_VENTRICLE):
+        ventricles = has_codes(regions.labels[box].T, _VENTRICLES)
         near = dilated_by_ball(ventricles, PERIVENTRICULAR_MM, spacing[::-1])[present]
         is_near = 2 * np.bincount(numbers, near)[1:] >= sizes
         for name, voxels, whole in (("periventricular", near, is_near), ("deep", ~near, ~is_near)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import colorsys
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -30,6 +30,10 @@ _GROUPS: dict[str, tuple[tuple[tuple[int, int], ...], tuple[int, ...]]] = {
     "Cerebrum": ((fs.CORTEX, fs.CEREBRAL_WM, *_SUBCORTICAL), (fs.WM_LESION, *fs.CORPUS_CALLOSUM)),
     "Cerebellum": ((fs.CEREBELLAR_CORTEX, fs.CEREBELLAR_WM), ()),
 }
+# An atlas that lacks one of these has it within a neighbour, as DKT has the poles.
+_MAY_LACK = frozenset(
+    [fs.WM_LESION, *fs.CORPUS_CALLOSUM, *fs.INFERIOR_VENTRICLE, *filter(fs.cortex_of, fs.NAMES)]
+)
 
 
 @dataclass(frozen=True)
@@ -141,9 +145,11 @@ def _with_cortex(ml: dict[int, float]) -> dict[int, float]:
 
 
 def _sums(ml: Mapping[int, float], sided: bool) -> Iterator[Region]:
-    def total(name: str, codes: Iterable[int]) -> list[Region]:
+    def total(name: str, codes: Sequence[int]) -> list[Region]:
+        """Nothing if the atlas lacks a part: its hippocampi alone are no cerebrum."""
         parts = [ml[code] for code in codes if code in ml]
-        return [Region(name, sum(parts))] if parts else []
+        is_whole = parts and _MAY_LACK.issuperset(code for code in codes if code not in ml)
+        return [Region(name, sum(parts))] if is_whole else []
 
     for pair, name in fs.PAIRS.items() if sided else ():
         yield from total(name, pair)

@@ -158,6 +158,8 @@ def _table(path: Path, manifest: Any) -> Table:
         raise _Fault(f"two classes have the code {min(repeated)}; change one")
     if "lesions" in manifest and not set(TISSUES) <= {each.tissue for each in classes}:
         raise _Fault("'lesions' needs the tissues GM, WM and CSF; add them, or leave it out")
+    if "lesions" in manifest and any(str(each.tissue).upper() == "WMH" for each in classes):
+        raise _Fault("the tissue WMH would share its map with 'lesions'; rename it, or drop them")
     shifts = manifest.get("from_space", [])
     if not isinstance(shifts, list) or len(shifts) not in (0, 3):
         raise _Fault("'from_space' must list three files: the displacement along x, y and z")

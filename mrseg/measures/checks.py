@@ -195,15 +195,22 @@ def _warnings_about_regions(segmentation: Segmentation, quality: dict[str, float
     tables = filter(None, [region_table(segmentation), *parcel_tables(segmentation).values()])
     cut = [row.name for table in tables for row in table.rows if row.code and np.isnan(row.ml)]
     if cut:
-        by_view = quality.get("out_of_view", 0) > quality.get("left_out", 0)
         more = f" and {len(cut) - _MOST_NAMED} more" if len(cut) > _MOST_NAMED else ""
         yield (
-            f"{'the field of view cuts' if by_view else 'the mask or blank voxels cut'} off part "
-            f"of {', '.join(cut[:_MOST_NAMED])}{more}; such regions, and their sums, are n/a"
+            f"{_what_cuts(quality)} off part of {', '.join(cut[:_MOST_NAMED])}{more}; "
+            "such regions, and their sums, are n/a"
         )
     for tissue in NUISANCE if segmentation.options.nuisance_masks else ():
         if not nuisance_mask(segmentation, tissue).any():
             yield f"no voxel is pure enough for the nuisance mask of {tissue}, so it is empty"
+
+
+def _what_cuts(quality: dict[str, float]) -> str:
+    """A sound mask also leaves out some of the atlas's brain, so a small cut could be either's."""
+    beyond = quality.get("out_of_view", 0)
+    if beyond > quality.get("left_out", 0):
+        return "the field of view cuts"
+    return f"{'the field of view, ' if beyond else ''}the mask or blank voxels cut"
 
 
 def _warnings_about_unnamed_classes(segmentation: Segmentation) -> Iterator[str]:

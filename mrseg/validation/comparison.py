@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import permutations
@@ -14,6 +15,7 @@ from mrseg.core.results import LESION_LABEL
 from mrseg.core.transform import Transform
 from mrseg.core.volume import Volume
 from mrseg.errors import InputError
+from mrseg.io.names import parcels
 from mrseg.io.nifti import load_volume
 from mrseg.standard_space.sampling import Sampler
 from mrseg.validation import brainweb
@@ -77,10 +79,17 @@ def compare(
 
 def _regions(path: Path, volume: Volume, stated: bool) -> NamedMap | None:
     """The file as regions, unless it holds tissues."""
+    stated = stated or _is_parcellation(path)
     if not stated and not (volume.data.min() >= 0 and volume.data.max() > LESION_LABEL):
         return None
     named = NamedMap.read(path)
     return named if stated or named.has_regions else None
+
+
+def _is_parcellation(path: Path) -> bool:
+    """One of mrseg's, with its volumes beside it. Its few codes could be taken for tissues."""
+    found = re.fullmatch(r"(.+)_desc-([^_]+)_dseg\.nii\.gz", path.name)
+    return bool(found and path.with_name(parcels(found[1], found[2], "parcel_volumes")).exists())
 
 
 def _as_tissues(path: Path, regions: NamedMap | None, order: Order | None) -> tuple[Order, str]:
@@ -111,8 +120,9 @@ def _by_structure(labels: Path, truth: Path, ours: NamedMap, theirs: NamedMap) -
     for path, names in zip((labels, truth), unmatched, strict=True):
         if names:
             more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+            owner = path if labels.name == truth.name else path.name
             warnings.append(
-                f"not scored, as only {path.name} has them: {', '.join(names[:_MOST_NAMED])}{more}"
+                f"not scored, as only {owner} has them: {', '.join(names[:_MOST_NAMED])}{more}"
             )
     return Comparison(rows, ours.reading, theirs.reading, tuple(warnings))
 

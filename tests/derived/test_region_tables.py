@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 
 from mrseg import Result, segment
 from mrseg.core import freesurfer as fs
+from mrseg.derived.lesions import measure_lesions
 from mrseg.derived.regions import region_table
 from mrseg.io.atlases import load_atlas
+from mrseg.measures import checks
 
 
 def unoriented(segmentation, **changes):
@@ -110,3 +112,25 @@ def test_an_atlas_with_its_own_codes_has_its_own_names_and_no_sums(head_result):
     assert regions.keys() - regions.codes.keys() == {"Intracranial"}
     lost = unoriented(whole, **changes)
     assert lost.regions is None and "no regions are given" in lost.notes[-1]
+
+
+def test_a_sum_is_left_out_if_the_atlas_lacks_a_part(head_result):
+    whole = head_result.segmentation
+    voxels = {code: whole.regions.voxels[code] for code in (*fs.HIPPOCAMPUS, fs.THIRD_VENTRICLE)}
+    few = replace(whole, regions=replace(whole.regions, voxels=voxels))
+    regions = Result(replace(few, lesion_loads=measure_lesions(few))).regions
+    assert regions.keys() - regions.codes.keys() == {"Hippocampus", "Intracranial"}
+
+
+def test_only_freesurfers_parcels_take_the_place_of_its_cortex():
+    atlas = load_atlas()
+    own = {"mine": replace(atlas.cortex_parcellation, names={101: "front", 102: "back"})}
+    assert replace(atlas, parcellations=own).cortex_parcellation is None
+    assert replace(atlas, parcellations=own, freesurfer=False).cortex_parcellation is own["mine"]
+
+
+def test_a_field_of_view_that_clips_the_crown_is_named_as_a_cause(head_result, monkeypatch):
+    whole = head_result.segmentation
+    cut = replace(whole, regions=replace(whole.regions, cut=frozenset({1028})))
+    monkeypatch.setattr(checks, "measure", lambda _: {"out_of_view": 0.001, "left_out": 0.008})
+    assert any(re.match("the field of view.* n/a", each) for each in checks.assess(cut).warnings)

@@ -78,6 +78,11 @@ def test_a_small_atlas_brings_its_own_parcellations(head_file, tmp_path):
     (tmp_path / "atlas.json").write_text(json.dumps(manifest))
     assert load_atlas(tmp_path).cortex_parcellation is None  # 2 would mean two things
 
+    manifest["classes"]["WMH"] = manifest["lesions"] = "WM.nii"
+    (tmp_path / "atlas.json").write_text(json.dumps(manifest))
+    with pytest.raises(InputError, match="WMH would share its map"):
+        load_atlas(tmp_path)
+
 
 def test_labels_survive_rounding_and_nan(tmp_path):
     data = np.where(np.arange(26) < 2, np.nan, SIDES - 5e-5)

@@ -90,3 +90,18 @@ def test_an_aseg_is_not_taken_for_tissue_codes(ours, aseg, save, way):
 def test_a_few_regions_can_be_stated_as_such(aseg, save):
     path = save("one", 17 * (aseg == 17))
     assert list(scores(compare(path, path, "regions", "regions"))) == ["Left-Hippocampus"]
+
+
+def test_a_few_parcels_are_not_taken_for_tissues(ours, aseg, save, tmp_path):
+    path = tmp_path / "sub-01_desc-Two_dseg.nii.gz"
+    nib.load(save("sub-01_desc-Two_dseg", (aseg == 3) + 2 * (aseg == 42))).to_filename(path)
+    (tmp_path / "sub-01_desc-Two_dseg.tsv").write_text("index\tname\n1\tleft\n2\tright\n")
+    (tmp_path / "sub-01_desc-Two_regions.tsv").touch()
+    assert list(scores(compare(path, path))) == ["left", "right"]
+    assert "tissue" in compare(ours["dseg"], ours["dseg"]).rows[0]
+
+
+def test_two_files_of_one_name_are_told_apart_by_their_folders(ours, aseg, save, tmp_path):
+    other = tmp_path / ours["regions"].name
+    nib.load(save("aseg", np.where(aseg == 17, 30, aseg))).to_filename(other)
+    assert f"only {other} has them: Left-vessel" in compare(ours["regions"], other).warnings[-1]
