@@ -150,7 +150,8 @@ class Result:
         if not self.segmentation.options.fill_lesions:
             raise OptionError("the scans' own values were not kept; pass fill_lesions=True")
         source = self.segmentation.scans[scan].source
-        return to_image(filled_scan(self.segmentation, scan), source, exact=True)
+        with limit_threads(self.segmentation.options.threads):  # or it would differ from the file
+            return to_image(filled_scan(self.segmentation, scan), source, exact=True)
 
     @property
     def unexplained(self) -> Image | None:
