@@ -28,9 +28,9 @@ def altered(data, random):
 
 
 def thinned(anatomy):
-    """GM turns to CSF where the two meet."""
+    """The cortex's surface moves inwards, so each voxel loses GM by the area of surface in it."""
     grey, white, fluid = anatomy.fractions
-    lost = grey * ndimage.uniform_filter(fluid, 3)
+    lost = np.sqrt(grey * fluid)
     lost *= THINNING * grey.sum() / lost.sum()
     return replace(anatomy, fractions=np.stack([grey - lost, white, fluid + lost]))
 

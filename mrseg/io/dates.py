@@ -94,10 +94,10 @@ def session_years(study: Path, subject: str) -> dict[str, float]:
         raise InputError(f"{path}: no participant_id column; add one")
     rows: dict[str, dict[str, str]] = {}
     for where, row in lines:
-        if path == own or to_label(row.get(person or "", "")) == label:
-            session = to_label(row.pop(_KEY, ""), "ses")
-            if rows.setdefault(session, row) != row:
-                raise InputError(f"{where}: a second, different row for ses-{session}; keep one")
+        session = to_label(row.pop(_KEY, ""), "ses")
+        is_theirs = session and (path == own or to_label(row.get(person or "", "")) == label)
+        if is_theirs and rows.setdefault(session, row) != row:
+            raise InputError(f"{where}: a second, different row for ses-{session}; keep one")
     for pattern in (*_DATE_HEADINGS, _AGE_HEADING):
         heading = _heading(header, pattern) or ""
         cells = [row.get(heading, "") for row in rows.values()]

@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 
 from mrseg.core.atlas import Atlas
-from mrseg.core.morphology import dilated_by_ball, filled
+from mrseg.core.morphology import dilated, dilated_by_ball, filled
 from mrseg.core.placement import smoothed_warp
-from mrseg.core.resample import nearest, regridded, resample, shrink, smooth
+from mrseg.core.resample import nearest, regridded, resample, sample, shrink, smooth
 from mrseg.core.results import HeadFit, Registration
 from mrseg.core.shelf import Shelf
 from mrseg.core.transform import Transform
@@ -210,22 +210,32 @@ class _Average:
 
     def __init__(self, space: MidSpace) -> None:
         self.grid = space.grid.transposed()
-        self.sparse = (slice(None, None, 4),) * 3
-        self.inside = resample(space.brain, self.grid.crop(self.sparse)) > 0.9
+        coarse = space.coarse(tuning.HEAD_MM).transposed()
+        inside = resample(space.brain, coarse)
+        around = dilated(inside > 0.5, round(tuning.SKULL_SHELL_MM / tuning.HEAD_MM))
+        # Only the brain and the skull are worth reading closely.
+        self.near = nearest(around, self.grid.shape)
+        self.indices = np.array(np.nonzero(self.near), np.int32)
+        self.inside = nearest(inside > 0.9, self.grid.shape)[self.near]
         self.sums: list[np.ndarray] = []
         self.count = 0
         self.masks: dict[str, np.ndarray] = {}
 
     def add(self, visit: Loaded, warp: Transform) -> None:
+        def read(image: Volume, to_scan: Transform, cubic: bool = False) -> np.ndarray:
+            whole = resample(image, self.grid, to_scan.linear)
+            whole[self.near] = sample(image, self.grid, self.indices, to_scan, cubic=cubic)[0]
+            return whole
+
         def carried(mask: np.ndarray) -> np.ndarray:
-            return resample(Volume(mask, visit.scans[0].affine), self.grid, warp)
+            return read(Volume(mask, visit.scans[0].affine), warp)
 
         for index, (scan, alignment) in enumerate(zip(visit.scans, visit.alignments, strict=True)):
-            image = resample(scan, self.grid, warp.then(alignment), cubic=True)
+            image = read(scan, warp.then(alignment), cubic=True)
             if index == 0 and visit.shown is not None:  # or the zeros would dim its edge
                 shown = carried(visit.shown)
                 image = np.maximum(image, F32(1e-9)) / np.maximum(shown, F32(0.5)) * (shown > 0.5)
-            values = image[self.sparse][self.inside]
+            values = image[self.near][self.inside]
             image *= F32(_LEVEL / values[values > 0].mean()) if (values > 0).any() else 0
             image[image == 0] = np.nan
             if self.count:

@@ -40,7 +40,7 @@ def sketch(scan: Volume, known: np.ndarray | None) -> Sketch:
 
     fine = small(scan.data if known is None else scan.data * known)
     if known is None:  # in a head, what is blank was not imaged, or is air
-        fine.data[dilated(fine.data == 0, 3)] = np.nan
+        fine.data[dilated(fine.data.T == 0, 3).T] = np.nan
     else:
         weight = small(known).data
         fine.data[:] /= np.where(weight > 0.9, weight, F32(np.nan))

@@ -122,7 +122,8 @@ def follow(
     planned = sorted(planned, key=lambda each: math.inf if math.isnan(each.years) else each.years)
     lose = (lambda key, error: on_failure(planned[key].name, error)) if on_failure else None
     visits: dict[int, Visit] = {}
-    for key, each in enumerate(planned):
+    # Of two visits that do not go together, it is the one with no orientation that is refused.
+    for key, each in sorted(enumerate(planned), key=lambda it: not it[1].files[0].source.oriented):
         with leaving_out(key, lose):
             check_visit(each, [planned[other] for other in visits], overwrite)
             sources = tuple(file.source for file in each.files)

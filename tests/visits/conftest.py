@@ -49,7 +49,7 @@ def three_visits(tmp_path_factory):
     lesions = ({OLD_LESION: 6}, {OLD_LESION: 6}, {OLD_LESION: 12, NEW_LESION: 7})
     paths, truths = {}, {}
     for seed, (name, radii) in enumerate(zip(("first", "rescan", "later"), lesions, strict=True)):
-        anatomy = with_lesions(anatomy_of(2.5, seed=seed), radii)
+        anatomy = with_lesions(anatomy_of(3.0, seed=seed), radii)
         anatomy = thinned(anatomy, 0.02) if name == "later" else anatomy
         paths[name] = [folder / name / f"p_{each}.nii" for each in ("T1w", "FLAIR")]
         truths[f"{name}_p"] = scanned(anatomy, paths[name], seed, 1.01 if seed == 1 else 1)

@@ -158,7 +158,7 @@ def test_what_is_no_date_is_named(text):
 
 
 def test_sessions_may_have_ages_in_a_table_of_the_whole_study(tmp_path):
-    table = "Subject;Session;Date;Age\n1;ses-a;n/a;840\nsub-1;b;;858,0\n1;c;;n/a\n2;a;;3\n"
+    table = "Subject;Session;Date;Age\n1;;(date);(months)\n1;ses-a;n/a;840\nsub-1;b;;858,0\n1;c;;n/a\n2;a;;3\n"
     (tmp_path / "sessions.tsv").write_text(table)
     (tmp_path / "sessions.json").write_text('{"Age": {"Units": "months"}}')
     expected = {"a": 70, "b": 71.5, "c": math.nan}

@@ -4,6 +4,8 @@ import csv
 import pickle
 from dataclasses import replace
 
+import nibabel as nib
+import numpy as np
 import pytest
 
 from mrseg.cli import main
@@ -28,11 +30,15 @@ def pending(request):
     return [job.name for job in make_plan(request).pending]
 
 
-def test_a_study_with_a_broken_visit_and_a_strangers(tmp_path, small_scan, capsys):
+def test_a_study_with_broken_visits_and_a_strangers(tmp_path, small_scan, capsys):
     study = tmp_path / "study"
     request = request_of(study)
     for seed, session in enumerate(("pre", "post")):
         small_scan(scan_of(study, 1, session), seed)
+    post = nib.load(scan_of(study, 1, "post"), mmap=False)
+    blanked = np.asarray(post.dataobj) * (np.arange(post.shape[2]) < 35)  # the crown is cut off
+    nib.Nifti1Image(blanked, post.affine).to_filename(post.get_filename())
+    scan_of(study, 1, "absent").symlink_to("nowhere")
     stranger = small_scan(scan_of(study, 1, "wrong"), 0, subject=1)
     (broken := scan_of(study, 1, "cut")).write_bytes(stranger.read_bytes()[:9000])
     small_scan(scan_of(study, 2, "pre"), 0, subject=1)
@@ -45,12 +51,13 @@ def test_a_study_with_a_broken_visit_and_a_strangers(tmp_path, small_scan, capsy
     words = ["run", str(study), str(request.derivative), "--no-report"]
     assert main([*words, "participant", "--longitudinal", "--nprocs", "1"]) == 1
     said = capsys.readouterr().err
-    assert "sub-1 done without sub-1_ses-cut, sub-1_ses-wrong" in said
+    assert "sub-1 done without sub-1_ses-absent, sub-1_ses-cut, sub-1_ses-wrong" in said
     assert "sub-1_ses-wrong: does not show the same head" in said
+    assert "warning: sub-1_ses-post misses" in said
     assert not list(request.derivative.rglob(".*/"))
 
     assert main([*words, "group"]) == 0
-    assert "Failed: 2" in capsys.readouterr().err
+    assert "Failed: 3" in capsys.readouterr().err
     with (request.derivative / "group_change.tsv").open() as file:
         rows = [row for row in csv.DictReader(file, delimiter="\t") if row["name"] == "brain"]
     assert [(row["scan"], row["visit"], row["arm"], row["participants_years"]) for row in rows] == [
@@ -61,7 +68,8 @@ def test_a_study_with_a_broken_visit_and_a_strangers(tmp_path, small_scan, capsy
     assert float(rows[1]["years"]) == pytest.approx(1.5, abs=0.01)
     assert 0 < abs(float(rows[1]["change_percent"])) < 0.5
 
-    stranger.unlink(), broken.unlink()
+    for path in (stranger, broken, scan_of(study, 1, "absent")):
+        path.unlink()
     assert pending(request) == []
     assert pending(replace(request, keep_scale=True)) == ["sub-1", "sub-2"]
     assert len(pending(replace(request, longitudinal=False))) == 3

@@ -58,11 +58,15 @@ def cluster(tmp_path, plant, brain_files, monkeypatch, capsys):
 
     def run(scans, *arguments, plugin="SLURM", flags=(), out="out", **settings):
         names = [f"sub-{number}/anat/sub-{number}_T1w.nii.gz" for number in range(scans)]
+        if "--longitudinal" in flags:
+            names = [f"sub-0/ses-{n}/anat/sub-0_ses-{n}_T1w.nii.gz" for n in range(scans)]
+        else:
+            flags = ["--no-atlas", *flags]
         study = plant(*names, like=brain_files[0])
         state = {"jobs": [], "calls": [], "fates": [], "refusals": [], "limit": 99, "most": 0}
         state |= dict.fromkeys(("answer", "silences", "really_run", "interrupt_at"))
         (folder / "state.json").write_text(json.dumps(state | {"pid": os.getpid()} | settings))
-        words = ["run", str(study), out, "participant", "--no-atlas", "--no-report", *flags]
+        words = ["run", str(study), out, "participant", "--no-report", *flags]
         words += [word for argument in arguments for word in ("--plugin-args", argument)]
         code = main([*words, "--plugin", plugin])
         state = json.loads((folder / "state.json").read_text())
@@ -224,3 +228,9 @@ def test_a_machine_without_slurm(cluster, tmp_path):
     run = cluster(1)
     assert (run.code, run.scratch) == (1, [])
     assert "sbatch is not on the PATH" in run.said
+
+
+def test_a_persons_visits_are_one_job(cluster):
+    run = cluster(3, flags=["--longitudinal"])
+    assert run.code == 0 and len(run.calls("sbatch")) == 1
+    assert "[1/1] sub-0 done" in run.said

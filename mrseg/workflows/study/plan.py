@@ -110,10 +110,13 @@ def make_plan(request: Request) -> Plan:
             for path in job.inputs:
                 links.check_fetched(path)
         except InputError as error:
-            if not is_current:  # a person waits: without that visit, its result would be lost
+            if is_current:
+                plan.notes.append(
+                    f"{job.name} keeps its result, though {path} is an unfetched link"
+                )
+            elif not request.longitudinal:  # a person's job leaves out that visit alone
                 problems[job.name] = str(error)
                 continue
-            plan.notes.append(f"{job.name} keeps its result, though {path} is an unfetched link")
         (plan.current if is_current else plan.pending).append(job)
     return plan
 
