@@ -1,13 +1,16 @@
-"""Measure `mrseg longitudinal`: false change, a known change, the visits' order, time and memory."""
+"""Measure `mrseg longitudinal`: false and known change, the visits' order, time and memory."""
 
 import argparse
 import csv
 import tempfile
+from operator import attrgetter
 from pathlib import Path
+from statistics import median
 
 from measure import MRSEG, once, script, show_heading, show_row
 
 SHOWN = ("brain", "GM", "WM", "Hippocampus", "Ventricles")
+REPEATS = 3
 
 
 def follow(out, *scans):
@@ -28,12 +31,14 @@ def main():
         made = once(script("visits_inputs.py", work, args.visits - 1, *filter(None, [args.head])))
         head, *copies = (work / f"copy{number}_T1w.nii.gz" for number in range(args.visits))
         before, after = work / "before_T1w.nii.gz", work / "after_T1w.nii.gz"
-        _, thinning = follow(work / "thinning", before, after)  # it also compiles the kernels
-        alone = once((*MRSEG, "segment", head, "-o", work / "alone"))
-        two, forward = follow(work / "forward", head, copies[0])
-        again = once((*MRSEG, "segment", copies[0], "-o", work / "alone"))
-        _, backward = follow(work / "backward", copies[0], head)
-        many, _ = follow(work / "many", head, *copies)
+        _, thinning = follow(work / "thinning", before, after)
+        _, backward = follow(work / "backward", copies[0], head)  # it also compiles the kernels
+        costs = {"one scan": [], "2 visits": []}
+        for _ in range(REPEATS):
+            costs["one scan"].append(once((*MRSEG, "segment", head, "-o", work / "alone")))
+            cost, forward = follow(work / "forward", head, copies[0])
+            costs["2 visits"].append(cost)
+        costs[f"{args.visits} visits"] = [follow(work / "many", head, *copies)[0]]
 
     show_heading("Change, %", *SHOWN)
     for name, found in (
@@ -43,12 +48,12 @@ def main():
     ):
         show_row(name, *(f"{found[each]:+.3f}" for each in SHOWN))
     show_heading("", "CPU time over one scan's", "wall time, likewise", "MB")
-    both = alone + again
-    cpu_seconds, seconds = (alone.cpu_seconds + again.cpu_seconds) / 2, both.seconds / 2
-    show_row("one scan", 1, 1, f"{both.megabytes:.0f}")
-    for name, cost in (("2 visits", two), (f"{args.visits} visits", many)):
-        ratios = (cost.cpu_seconds / cpu_seconds, cost.seconds / seconds)
-        show_row(name, *(f"{each:.2f}" for each in ratios), f"{cost.megabytes:.0f}")
+    for name, own in costs.items():
+        ratios = (
+            median(map(time, own)) / median(map(time, costs["one scan"]))
+            for time in map(attrgetter, ("cpu_seconds", "seconds"))
+        )
+        show_row(name, *(f"{each:.2f}" for each in ratios), f"{own[0].megabytes:.0f}")
 
 
 if __name__ == "__main__":

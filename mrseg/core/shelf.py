@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
+Key = int | tuple[int, float]
 
 
 class Shelf(Generic[Item]):
-    """Items by number, in a private folder inside `scratch`, which the caller removes."""
+    """Items by key, in a private folder inside `scratch`, which the caller removes."""
 
     def __init__(self, scratch: Path) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=scratch))
 
-    def __getitem__(self, key: int) -> Item:
+    def __getitem__(self, key: Key) -> Item:
         with (self.folder / str(key)).open("rb") as file:
             return pickle.load(file)
 
-    def __setitem__(self, key: int, item: Item) -> None:
+    def __setitem__(self, key: Key, item: Item) -> None:
         path = self.folder / str(key)
         path.unlink(missing_ok=True)  # some file systems flush a file that is overwritten
         with path.open("wb") as file:

@@ -82,10 +82,10 @@ class Transform:
         if self.displacement is None:
             return np.full(grid.shape, scale)
         shifts = resample(self.displacement, grid, fill=None)
-        slopes = np.stack(np.gradient(_turned(np.linalg.inv(self.affine), shifts), axis=(1, 2, 3)))
-        per_mm = _turned(np.linalg.inv(grid.affine).T, slopes)
-        a, b, c = per_mm + np.eye(3).reshape(3, 3, 1, 1, 1)
-        return scale * (a * np.cross(b, c, axis=0)).sum(axis=0).astype(np.float32)
+        back, to_voxels = np.linalg.inv([self.affine, grid.affine]).astype(np.float32)
+        slopes = np.stack(np.gradient(_turned(back, shifts), axis=(1, 2, 3)))
+        a, b, c = _turned(to_voxels.T, slopes) + np.eye(3, dtype=np.float32)[..., None, None, None]
+        return scale * (a * np.cross(b, c, axis=0)).sum(axis=0)
 
     def resample(self, volume: Volume, grid: Grid, *, fill: float | None = 0.0) -> np.ndarray:
         """A volume of the target world on a `grid` of the source world, by linear interpolation.
@@ -122,9 +122,8 @@ class Transform:
             shifts = Volume(_turned(other.affine, first.data).astype(np.float32), first.affine)
         else:
             grid = grid or first.grid
-            points = grid.points()
-            total = other(self(points)) - apply_affine(other.affine @ self.affine, points)
-            shifts = Volume(total.astype(np.float32), grid.affine)
+            own = _turned(other.affine.astype(np.float32), resample(first, grid, fill=None))
+            shifts = Volume(own + resample(second, grid, self, fill=None), grid.affine)
         return Transform(other.affine @ self.affine, shifts)
 
 

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mrseg.core.resample import resample, sample
+from mrseg.core.resample import sample
 from mrseg.core.volume import Volume
 from mrseg.errors import InputError
 from mrseg.measures import tuning
 from mrseg.measures.same_head import blocks_in_place
 from mrseg.registration.midspace import MidSpace, Poses
-from mrseg.registration.tuning import HEAD_MM, VISIT_MM
+from mrseg.registration.tuning import VISIT_MM
 
 
 def strangers(space: MidSpace, poses: Poses, names: Mapping[int, str]) -> dict[int, InputError]:
@@ -42,19 +42,15 @@ def strangers(space: MidSpace, poses: Poses, names: Mapping[int, str]) -> dict[i
 
 
 def _match(space: MidSpace, poses: Poses, one: int, other: int) -> bool:
-    grid = space.coarse(HEAD_MM)
-    inside = resample(space.brain, grid) > tuning.SURELY_INSIDE
-    values = np.array([space.read(key, poses[key], grid, HEAD_MM)[inside] for key in (one, other)])
-    values = values[:, ~np.isnan(values).any(axis=0)]
-    if values.shape[1] < tuning.LEAST_SHARED * inside.sum() or not np.corrcoef(values)[0, 1] > 0:
+    grid, inside = space.around(space.brain, VISIT_MM, 0)
+    first, second = (space.read(key, poses[key], grid, VISIT_MM) for key in (one, other))
+    shared = (inside > tuning.SURELY_INSIDE) & ~np.isnan(first + second)
+    if shared.sum() < tuning.LEAST_SHARED * inside.sum():
         return False
-    first, second = (
-        Volume(np.nan_to_num(each.data[0]), each.affine)
-        for each in (space.sketches[key][VISIT_MM] for key in (one, other))
-    )
-    back = np.linalg.inv(poses[one])
-    brain = resample(space.brain, first.grid.transposed(), back).T > tuning.SURELY_INSIDE
-    matched = blocks_in_place(first, second, poses[other] @ back, brain)
+    if not np.corrcoef(first[shared], second[shared])[0, 1] > 0:
+        return False
+    fixed, moving = (Volume(np.nan_to_num(each), grid.affine) for each in (first, second))
+    matched = blocks_in_place(fixed, moving, np.eye(4), shared)
     return matched is not None and matched >= tuning.POOR_MATCH
 
 

@@ -116,7 +116,7 @@ def build_template(
 ) -> Template:
     """Raises `InputError` if no visit is left, or if they show different people in equal parts."""
     announce("Aligning the visits")
-    sketches: Shelf[Sketch] = Shelf(scratch)
+    sketches: Shelf[Volume] = Shelf(scratch)
     shown: Shelf[Volume] = Shelf(scratch)
     registered, grids, affines = {}, {}, {}
     # The method treats all alike. In this order its sums do, to the last bit.
@@ -124,7 +124,9 @@ def build_template(
         with leaving_out(key, on_failure):
             inputs = visits[key].load()
             found = session.register(inputs, visits[key].options)
-            sketches[key], shown[key], grids[key] = _survey(Loaded.of(inputs, found))
+            levels, shown[key], grids[key] = _survey(Loaded.of(inputs, found))
+            for mm in list(levels):
+                sketches[key, mm] = levels.pop(mm)
             _, atlas, factor = inputs.life_size()
             assert atlas and found.to_atlas
             registered[key], affines[key] = found, found.to_atlas.magnified(factor).affine

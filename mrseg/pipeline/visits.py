@@ -15,7 +15,6 @@ from mrseg.options import Options
 from mrseg.pipeline import session
 from mrseg.pipeline.inputs import Inputs
 from mrseg.pipeline.template import Loaded, Template
-from mrseg.segmentation.priors import PlacedAtlas
 from mrseg.segmentation.tissues import fit_tissues
 
 _EDGE_MM, _SURE = 4.0, 0.002  # blurred and sampled so coarsely, a mask is sure only off its edge
@@ -36,7 +35,6 @@ def segment_visit(template: Template, key: int, inputs: Inputs, options: Options
         own.alignments,
         brain,
         options,
-        priors=PlacedAtlas(atlas, to_atlas),
         like=replace(template.exemplar, from_scan=to_template),
         lesion=own.lesion,
     )
@@ -82,9 +80,9 @@ def _carried(mask: Volume, grid: Grid, to_template: Transform) -> np.ndarray:
     coarse = shrink(mask, _EDGE_MM, _EDGE_MM / 2)
     sizes = np.ceil(grid.spacing * grid.shape / _EDGE_MM).astype(int)
     soft = resample(coarse, regridded(grid, tuple(sizes.tolist())), to_template)
-    soft = nearest(soft, grid.shape)
-    edge = np.nonzero((soft > _SURE) & (soft < 1 - _SURE))
-    np.rint(soft, out=soft)
+    unsure = nearest((soft > _SURE) & (soft < 1 - _SURE), grid.shape)
+    edge = np.unravel_index(np.flatnonzero(unsure), grid.shape)
+    soft = nearest(soft > 0.5, grid.shape).astype(np.float32)
     soft[edge] = sample(mask, grid, np.array(edge), to_template)[0]
     return soft.T
 

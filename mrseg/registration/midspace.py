@@ -54,7 +54,7 @@ def sketch(scan: Volume, known: np.ndarray | None) -> Sketch:
 class MidSpace:
     """The visits' average place, and their sketches."""
 
-    sketches: Shelf[Sketch]
+    sketches: Shelf[Volume]  # by visit and spacing
     work: Shelf[np.ndarray]  # each visit's part in the round at hand
     grid: Grid  # over the head, along the visits' average voxel axes, with their average spacing
     to_atlas: Transform  # affine: the average of the visits' own
@@ -63,7 +63,7 @@ class MidSpace:
 
     @classmethod
     def of(
-        cls, sketches: Shelf[Sketch], grids: dict[int, Grid], to_atlas: Poses, atlas: Atlas
+        cls, sketches: Shelf[Volume], grids: dict[int, Grid], to_atlas: Poses, atlas: Atlas
     ) -> tuple[MidSpace, Poses]:
         """The space, and a first rigid pose of each visit, from their affines to the atlas."""
         inside = shrink(atlas.intracranial, tuning.SKULL_MM)
@@ -93,7 +93,7 @@ class MidSpace:
 
     def read(self, key: int, mapping: np.ndarray | Transform, grid: Grid, mm: float) -> np.ndarray:
         """One visit's sketch for a spacing of `mm`, on a grid of this space."""
-        return resample(self.sketches[key][mm], grid, mapping, fill=np.nan)[0]
+        return resample(self.sketches[key, mm], grid, mapping, fill=np.nan)[0]
 
     def aligned(self, poses: Poses) -> Poses:
         """Improve the poses on the brain: rigidly, and then with any affine change."""
@@ -104,7 +104,7 @@ class MidSpace:
         self, poses: Poses, say: Volume, mm: float, rounds: int, rigid: bool = False
     ) -> Poses:
         """Robust Gauss-Newton steps towards the visits' mean, where `say` is above 0."""
-        grid, weights = self._around(say, mm, 2 * mm)
+        grid, weights = self.around(say, mm, 2 * mm)
         freedom, per_mm = _RIGID if rigid else np.eye(12), np.linalg.inv(grid.affine[:3, :3]).T
 
         def change(step: np.ndarray) -> np.ndarray:
@@ -136,7 +136,7 @@ class MidSpace:
         for key, pose in poses.items():
             warps[key] = Transform(pose)
         for level in tuning.VISIT_LEVELS:
-            grid, weights = self._around(self.brain, level.mm, tuning.DEFORMED_MM)
+            grid, weights = self.around(self.brain, level.mm, tuning.DEFORMED_MM)
             mean = self._average(poses, warps.__getitem__, grid, level.mm, weights)
             in_mm = {key: (pose @ grid.affine)[:3, :3].astype(F32) for key, pose in poses.items()}
             known, misfits = ~np.isnan(mean), {}
@@ -164,7 +164,7 @@ class MidSpace:
                 shifts = Volume(np.tensordot(in_mm[key], found, 1), grid.affine)
                 warps[key] = Transform(pose, shifts)
 
-    def _around(self, say: Volume, mm: float, margin_mm: float) -> tuple[Grid, np.ndarray]:
+    def around(self, say: Volume, mm: float, margin_mm: float) -> tuple[Grid, np.ndarray]:
         """A grid that holds `say` and a margin, and `say` on it."""
         weights = resample(say, grid := self.coarse(mm))
         box = bounding_box(weights > 0.3, round(margin_mm / mm))

@@ -56,8 +56,8 @@ class Stage:
         sides = around.spacing * around.shape
         shape = np.rint(_PIXELS * sides / sides.max()).astype(int)
         self.grid = regridded(around, tuple(shape.tolist()))
-        self._inside = resample(brain, self.grid) > 0.5
-        self._visible = dilated(self._inside, round(MARGIN_MM))  # an adult's pixels are about 1 mm
+        self._inside = resample(brain, self.grid.transposed()).T > 0.5
+        self._visible = dilated(self._inside.T, round(MARGIN_MM)).T  # a pixel is about 1 mm
 
     def glimpse(
         self,
@@ -71,13 +71,13 @@ class Stage:
         def grey(index: int) -> np.ndarray:
             corrected = Volume(result.corrected(index), result.scans[index].affine)
             to_scan = pose.then(result.registration.alignments[index])
-            values = resample(corrected, self.grid, to_scan)
-            black, white = window(values[self._inside][::17])
+            values = resample(corrected, self.grid.transposed(), to_scan).T
+            black, white = window(values[::3, ::3, ::3][self._inside[::3, ::3, ::3]])
             unit = np.clip((values - black) / (white - black), 0, 1) * self._visible
             return (255 * unit + 0.5).astype(np.uint8)
 
         def staged(data: np.ndarray) -> np.ndarray:
-            return resample(Volume(data, self._template), self.grid)
+            return resample(Volume(data, self._template), self.grid.transposed()).T
 
         codes = None
         if growth is not None:
@@ -157,7 +157,9 @@ def _picture(row: str, glimpse: Glimpse, axis: int, index: int) -> Image.Image:
         return np.asarray(plane.resize((_ENLARGED * plane.width, _ENLARGED * plane.height), method))
 
     scan = glimpse.flair if row == "growth" and glimpse.flair is not None else glimpse.scan
-    pixels = enlarged(scan, Image.Resampling.BICUBIC)[..., None] * np.ones(3)
+    pixels = enlarged(scan, Image.Resampling.BICUBIC)
+    if row in ("change", "growth"):
+        pixels = np.dstack([pixels] * 3)
     if row == "change" and glimpse.change is not None:
         percent = enlarged(glimpse.change, Image.Resampling.BILINEAR)[..., None]
         shrunk, _, grown = map(ImageColor.getrgb, palette.FIELD_RAMP)

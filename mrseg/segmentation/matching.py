@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrseg.core.atlas import fluid_index
+from mrseg.core.atlas import solid_indices
 from mrseg.core.morphology import boundary
-from mrseg.core.resample import regridded, sample, smooth
+from mrseg.core.resample import regridded, resample, sample, smooth
 from mrseg.core.results import TissueMaps
 from mrseg.core.transform import Transform
 from mrseg.core.volume import Grid, Scan, Volume
@@ -27,6 +27,7 @@ from mrseg.segmentation.channels import Channels, read_channels
 from mrseg.segmentation.field import Fields
 from mrseg.segmentation.fits import SampleFit, sample_of
 from mrseg.segmentation.layout import Layout
+from mrseg.segmentation.priors import Priors
 from mrseg.segmentation.voxels import Voxels
 
 F32 = np.float32
@@ -35,9 +36,10 @@ _STEPS = np.array([np.eye(3, dtype=int), -np.eye(3, dtype=int)])  # (way, axis, 
 
 @dataclass(frozen=True, eq=False)
 class FittedTissues(TissueMaps):
-    """The maps, with the mixture that made them."""
+    """The maps, with the priors and the mixture that made them."""
 
     layout: Layout = field(kw_only=True)
+    priors: Volume = field(kw_only=True)  # as `Priors.logs`
     mixture: SampleFit = field(kw_only=True)
     scales: np.ndarray = field(kw_only=True)  # (channel,): the unit of its intensities
     sharpness: float = 0.0  # as in `Match`
@@ -55,6 +57,7 @@ class Exemplar:
     """A fitted head, as its mixture saw it."""
 
     layout: Layout
+    priors: Volume
     mixture: SampleFit
     images: Volume  # (channel, x, y, z): denoised and corrected
     # (tissue + 1, x, y, z): the fourth power of each tissue's part nearby, then of all solid ones'.
@@ -74,13 +77,26 @@ class Exemplar:
         if maps.wmh is not None:  # lesions come and go
             near *= 1 - voxels.crop(maps.wmh)
         near = smooth(near, sigma)
-        solid = np.delete(near, [] if (at := fluid_index(maps.tissues)) is None else at, 0).sum(0)
+        solid = sum(near[index] for index in solid_indices(maps.tissues))
         sites = np.stack([*near, solid])
-        sites *= (sites > tuning.LEAST_PURE) & (images[0] > 0)
+        sites *= sites > tuning.LEAST_PURE
+        sites *= images[0] > 0
         sites *= sites
         sites *= sites
-        affine = voxels.grid.affine
-        return cls(maps.layout, maps.mixture, Volume(images, affine), Volume(sites, affine))
+        affine, logs = voxels.grid.affine, maps.priors.data
+        # Sharpened by as much as reading them linearly will blur them.
+        priors = Volume(1.5 * logs - 0.5 * smooth(logs, 0.58), maps.priors.affine)
+        return cls(maps.layout, priors, maps.mixture, Volume(images, affine), Volume(sites, affine))
+
+    def priors_at(self, voxels: Voxels, rim: np.ndarray) -> Priors:
+        """The template's, through the scan's own deformation."""
+        fine = voxels.grid
+        sizes = np.minimum(
+            fine.shape, np.ceil(fine.spacing * fine.shape / self.priors.grid.spacing)
+        )
+        grid = regridded(fine, tuple(sizes.astype(int).tolist()))
+        logs = resample(self.priors, grid, self.from_scan, fill=None)
+        return Priors(voxels, Volume(logs, grid.affine), rim)
 
     def match(self, voxels: Voxels, channels: Channels) -> Match:
         """Bring the channels to the template's levels and sharpness."""

@@ -35,11 +35,6 @@ def bias_degree(options: Options) -> int:
     return tuning.DEFAULT_DEGREE if options.bias_degree is None else options.bias_degree
 
 
-def priors_of(voxels: Voxels, rim: np.ndarray, placed: PlacedAtlas, options: Options) -> Priors:
-    classes = pure_classes(placed.atlas, main_only=options.no_partial_volume)
-    return Priors.from_atlas(voxels, rim, placed, classes)
-
-
 def initial_with_atlas(
     voxels: Voxels,
     channels: Channels,
@@ -52,7 +47,7 @@ def initial_with_atlas(
     tissues = placed.atlas.tissues
     classes = pure_classes(placed.atlas, main_only=options.no_partial_volume)
     layout = Layout.of(tissues, classes)
-    priors = priors_of(voxels, rim, placed, options)
+    priors = Priors.from_atlas(voxels, rim, placed, classes)
     sample = fits.sample_of(voxels, channels)
     values, maps = channels.at(sample), priors.pure(sample)
     by_tissue, degree = layout.in_tissues(maps), bias_degree(options)

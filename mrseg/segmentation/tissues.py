@@ -53,8 +53,8 @@ def fit_tissues(
         The `fit` of an earlier result with the same tissues and contrasts. It takes the place of
         `options.init` and `options.classes`.
     like : Exemplar, optional
-        Another image of this head, whose mixture is used once the scans are matched to it.
-        It needs `priors`.
+        Another image of this head, whose priors and mixture are used once the scans are matched
+        to it. It takes the place of `priors` and `start`.
     lesion : (x, y, z) bool ndarray, optional
         Voxels that have no say, and get `LESION_LABEL` and no tissue.
 
@@ -76,8 +76,8 @@ def fit_tissues(
 
     progress("Fitting the tissues")
     rim = np.ascontiguousarray(boundary(voxels.mask) | ~envelope)
-    if like and priors:
-        layout, local = like.layout, model.priors_of(voxels, rim, priors, options)
+    if like:
+        layout, logs, local = like.layout, like.priors, like.priors_at(voxels, rim)
         matching = partial(like.match, voxels, channels)
         matched, log_prior = together(matching, partial(local.log_everywhere, layout))
         final, channels, means, sharpness = matched
@@ -88,7 +88,7 @@ def fit_tissues(
             initial = model.initial_without_atlas(voxels, channels, rim, contrast, start, options)
         else:
             initial = model.initial_with_atlas(voxels, channels, rim, priors, start, options)
-        layout = initial.layout
+        layout, logs = initial.layout, initial.priors.logs
         final, log_prior = together(
             partial(model.refine, initial, channels, options),
             partial(initial.priors.log_everywhere, layout),
@@ -129,6 +129,7 @@ def fit_tissues(
         outliers=outliers,
         hard=options.spatial == "graphcut",
         layout=layout,
+        priors=logs,
         mixture=final,
         scales=scales,
         sharpness=sharpness,

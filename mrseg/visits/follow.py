@@ -142,10 +142,22 @@ def follow(
             announce(f"Segmenting {planned[key].name}")
             with leaving_out(key, lose):
                 series.add(key, planned[key])
-        if not series.measured:
-            raise InputError(NONE_LEFT)
-        announce("Writing")
-        return series.finish(keep_scale)
+        if len(series.files) == len(template.registered):
+            announce("Writing")
+            return series.finish(keep_scale)
+    # A visit failed late, and what was wrong with it is in the template.
+    kept = [each for each in planned if each.name in series.files]
+    del template, series
+    return follow(
+        kept,
+        folder,
+        name,
+        keep_scale,
+        overwrite,
+        progress=progress,
+        on_failure=on_failure,
+        scratch=scratch,
+    )
 
 
 class _Series:

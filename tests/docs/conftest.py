@@ -37,6 +37,7 @@ class Inputs:
             "study": self.study,
             "aseg.mgz": self.aseg,
             "cohort": self.cohort,
+            "trial": self.trial,
             "atlas-Quadrants_dseg.nii.gz": self.quadrants,
             "mni_regions.nii.gz": self.atlas_regions,
             "my-atlas": self.atlas,
@@ -56,6 +57,7 @@ class Inputs:
     def image(self, path):
         """A lesion, a mask or a scan of the one head, as the name says."""
         contrast = names.contrast(path.name) or "T1w"
+        year = path.parent.name if path.parent.name.isdigit() else ""  # a visit has its own noise
         if re.search(
             "lesion|roi", str(path.relative_to(Path.cwd()) if path.is_absolute() else path)
         ):
@@ -69,7 +71,7 @@ class Inputs:
                     self.anatomy,
                     contrasts=[contrast],
                     head="brain" not in path.name,
-                    seed=zlib.crc32(path.name.encode()),
+                    seed=zlib.crc32(f"{year}{path.name}".encode()),
                 )
                 .scans[0]
                 .data
@@ -99,6 +101,10 @@ class Inputs:
     def cohort(self, folder):
         self.bids(folder)
         self.image(folder / "sub-01/anat/sub-01_FLAIR.nii.gz")
+
+    def trial(self, folder):
+        for session in (1, 2):
+            self.image(folder / f"sub-01/ses-{session}/anat/sub-01_ses-{session}_T1w.nii.gz")
 
     def quadrants(self, path):
         grid = load_atlas().grid

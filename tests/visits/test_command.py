@@ -3,14 +3,17 @@
 import csv
 from pathlib import Path
 
+import nibabel as nib
+import numpy as np
 import pytest
 
 from mrseg.cli import main
 
 
-def table(path):
+def rows_of(visit, path):
     with Path(path).open() as file:
-        return list(csv.DictReader(file, delimiter="\t"))
+        rows = csv.DictReader(file, delimiter="\t")
+        return {(row["kind"], row["name"]): row for row in rows if row["visit"] == visit}
 
 
 @pytest.fixture(scope="module")
@@ -24,22 +27,33 @@ def pair(tmp_path_factory, small_scan):
 def test_the_order_changes_only_the_sign_and_nipype_agrees(pair, tmp_path, capsys):
     from mrseg.workflows import init_longitudinal_wf
 
-    assert main(["longitudinal", *pair, "-o", str(tmp_path / "out"), "--no-report"]) == 0
+    scan, lesion = nib.load(pair[1]), str(tmp_path / "lesion.nii")
+    drawn = np.zeros(scan.shape, np.uint8)
+    drawn[15:18, 26:29, 27:30] = 1
+    nib.Nifti1Image(drawn, scan.affine).to_filename(lesion)
+    words = ["-o", str(tmp_path / "out"), "--no-report", "--lesion-mask", "none", lesion]
+    assert main(["longitudinal", *pair, *words]) == 0
     assert "no skull in view" in capsys.readouterr().err
     workflow = init_longitudinal_wf(no_report=True)
     workflow.base_dir = str(tmp_path)
-    workflow.inputs.inputnode.trait_set(in_files=[[pair[1]], pair[0]], years=[70, 72])
+    workflow.inputs.inputnode.trait_set(
+        in_files=[[pair[1]], pair[0]], lesion_mask=[lesion, None], years=[70, 72]
+    )
     (node,) = workflow.run().nodes
     outputs = node.result.outputs
     assert [Path(each).name for each in outputs.dseg] == ["b_dseg.nii.gz", "a_dseg.nii.gz"]
 
-    forward, backward = table(tmp_path / "out/person_change.tsv"), table(outputs.change)
-    half = len(forward) // 2
-    assert float(forward[half]["change_ml"]) != 0
-    for one, other in zip(forward[half:], backward[half:], strict=True):
-        if one["change_percent"] != "n/a":
-            assert float(one["change_percent"]) == -float(other["change_percent"])
-    assert float(backward[half]["years"]) == 2
+    forward, backward = (
+        rows_of("b", tmp_path / "out/person_change.tsv"),
+        rows_of("a", outputs.change),
+    )
+    assert float(forward.pop(("tissue", "lesion"))["volume_ml"]) == pytest.approx(27 * 0.064)
+    assert forward.keys() == backward.keys()
+    for key, row in forward.items():
+        if row["change_percent"] != "n/a":
+            assert float(row["change_percent"]) == -float(backward[key]["change_percent"])
+    assert 0 < abs(float(forward["tissue", "brain"]["change_percent"])) < 0.5
+    assert float(backward["tissue", "brain"]["years"]) == 2
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,8 @@ def test_the_mid_space_favours_no_visit_and_finds_a_swelling(head, tmp_path):
     to_atlas = [head.to_atlas.affine, wrong @ head.to_atlas.affine @ np.linalg.inv(moved)]
     sketches, warps = Shelf(tmp_path), Shelf(tmp_path)
     for key, each in enumerate(scans):
-        sketches[key] = sketch(each, None)
+        for mm, level in sketch(each, None).items():
+            sketches[key, mm] = level
 
     found = []
     for order in ((0, 1), (1, 0)):
@@ -158,7 +159,8 @@ def test_what_is_no_date_is_named(text):
 
 
 def test_sessions_may_have_ages_in_a_table_of_the_whole_study(tmp_path):
-    table = "Subject;Session;Date;Age\n1;;(date);(months)\n1;ses-a;n/a;840\nsub-1;b;;858,0\n1;c;;n/a\n2;a;;3\n"
+    table = "Subject;Session;Date;Age\n1;;(date);\n1;ses-a;n/a;840\n"
+    table += "sub-1;b;;858,0\n1;c;;n/a\n2;a;;3\n"
     (tmp_path / "sessions.tsv").write_text(table)
     (tmp_path / "sessions.json").write_text('{"Age": {"Units": "months"}}')
     expected = {"a": 70, "b": 71.5, "c": math.nan}

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from mrseg.cli import main
+from mrseg.errors import InputError
+from mrseg.io.transforms import load_transform
 from mrseg.options import Options
 from mrseg.workflows.study.plan import Request, make_plan
 
@@ -78,6 +80,24 @@ def test_a_study_with_broken_visits_and_a_strangers(tmp_path, small_scan, capsys
     new.unlink()
     sessions.write_text(sessions.read_text().replace("1921", "1922"))
     assert pending(request) == ["sub-1"]
+
+
+def test_a_visit_that_fails_late_leaves_nothing_in_the_template(tmp_path, small_scan, monkeypatch):
+    study = tmp_path / "study"
+    small_scan(scan_of(study, 1, 1), 0, head=False)
+    late = small_scan(scan_of(study, 1, 2), 1, head=False)
+
+    def assess(result):
+        if result.scans[0].source.name == late.name:
+            raise InputError("it is unsound")
+        return result
+
+    monkeypatch.setattr("mrseg.measures.checks.assess", assess)
+    (job,) = make_plan(request_of(study)).pending
+    assert job.run() is None and job.lost() == {"sub-1_ses-2": "it is unsound"}
+    assert [path.name[:11] for path in job.folder.glob("*_xfm.txt")] == ["sub-1_ses-1"]
+    pose = load_transform(next(job.folder.glob("*_xfm.txt")))
+    assert np.allclose(pose.affine, np.eye(4), atol=1e-4)  # the mid-space is its own
 
 
 def test_a_person_is_one_job_with_the_contrasts_that_every_visit_has(tmp_path):
