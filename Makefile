@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+JOBS ?= 2
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint dist clean
@@ -8,7 +9,7 @@ demo: $(VENV)/.run  ## segment the bundled head into out/
 	$(BIN)/mrseg demo -o out
 
 test: $(VENV)/.dev  ## run the tests; ARGS='-k nifti' chooses some
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev  ## style, types and the layering of imports
 	$(BIN)/ruff format --check .

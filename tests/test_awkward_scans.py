@@ -139,6 +139,7 @@ def test_a_cut_off_crown_segments_with_a_warning(run, head, head_result, data, p
     result = run(data if padded else data[..., :top])
     assert any("too low" in warning for warning in result.warnings)
     assert all("too low" in warning or "n/a" in warning for warning in result.warnings)
+    assert np.isnan(result.regions["Frontal-Lobe"])
     same = result.segmentation.labels[..., :top] == head_result.segmentation.labels[..., :top]
     assert same[head.mask[..., :top]].mean() > 0.93
 

@@ -20,7 +20,7 @@ _SEPTUM_MM = 6  # it has a lateral ventricle this near on both sides
 def lesion_prior(
     masks: Sequence[Volume], age: Volume, priors: dict[str, np.ndarray], to_space: Transform
 ) -> np.ndarray:
-    """On the atlas's grid. The septum, which is bright in any FLAIR, gets none."""
+    """On the atlas's grid. The septum and the hypothalamus, bright in any FLAIR, get none."""
     shares = np.mean(
         [resample(Volume(smooth(m.data, 0.6), m.affine), GRID, to_space) for m in masks], axis=0
     )
@@ -32,5 +32,7 @@ def lesion_prior(
         for side, way in (("Left", 1), ("Right", -1))
     )
     septum = np.clip(3 * smooth(np.minimum(left, right), 0.7), 0, 1)
+    hypothalamus = np.clip(8 * smooth(priors["ThirdVentricle"], _BLUR_MM / GRID.spacing), 0, 1)
+    prior *= (1 - septum) * (1 - hypothalamus)
     white = sum(prior for name, prior in priors.items() if name.endswith(("WM", "DC", "Brainstem")))
-    return prior * (1 - septum) * (smooth(white, _BLUR_MM / GRID.spacing) > 0.01)
+    return prior * (smooth(white, _BLUR_MM / GRID.spacing) > 0.01)

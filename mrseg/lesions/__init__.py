@@ -142,7 +142,7 @@ def _moved(
     placed.crop(maps.labels)[at] = round_fractions(after, maps.tissues)
     for image, row in zip(maps.fractions.values(), after, strict=True):
         placed.crop(image)[at] = row
-    wmh = np.zeros_like(maps.fractions["WM"])
+    wmh = np.zeros(maps.labels.shape, F32, order="F")  # untouched pages cost no memory
     placed.crop(wmh)[at] = np.minimum(lesion, after[white])
     gains = dict(zip(names, (after - before).sum(axis=1, dtype=float).tolist(), strict=True))
     return replace(maps, voxels={name: maps.voxels[name] + gains[name] for name in names}, wmh=wmh)
