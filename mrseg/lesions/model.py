@@ -68,7 +68,11 @@ def classify(
 ) -> Classes:
     """One of `wet` and `bright` must be given."""
     lesion, faint, wall = posteriors(weigh(priors, wet, bright), priors, around)
-    part = within_half_maximum(_sure(lesion), bright, around) if bright else _sure(lesion)
+    part = _sure(lesion)
+    if bright:
+        part = within_half_maximum(part, bright, around)
+    if wet:  # where wetness decides alone, a voxel that is halfway to GM is half lesion
+        part = np.where(bright.values > 0 if bright else False, part, part * wet.values.clip(0, 1))
     return Classes(part, _sure(lesion + faint), _sure(wall))
 
 

@@ -88,6 +88,7 @@ def assess(segmentation: Segmentation) -> Segmentation:
         *_warnings_about_volumes(segmentation),
         *_warnings_about_regions(segmentation, quality),
         *_warnings_about_contrasts(segmentation),
+        *_warnings_about_order(segmentation),
         *_warnings_about_unnamed_classes(segmentation),
         *(
             f"the {trace.stage} stage did not converge"
@@ -100,6 +101,14 @@ def assess(segmentation: Segmentation) -> Segmentation:
         quality=segmentation.quality | quality,
         warnings=(*segmentation.warnings, *warnings),
     )
+
+
+def _warnings_about_order(segmentation: Segmentation) -> Iterator[str]:
+    if segmentation.contrasts[0] == "FLAIR" and "T1w" in segmentation.contrasts:
+        yield (
+            "the first scan leads the fit, and a FLAIR hardly tells GM from WM; for sound tissues "
+            "and regions, give the T1 first"
+        )
 
 
 def _warnings_about_metrics(quality: dict[str, float], scan: Scan) -> Iterator[str]:

@@ -195,7 +195,7 @@ def conclude(
             maps, lesion = as_white_matter(maps, lesion), None
         if fitted.placement:
             announce("Labelling regions")
-            labeller = RegionLabeller(fitted.scans[0], maps, fitted.placement)
+            labeller = RegionLabeller(fitted.scans[0], maps, fitted.placement, placed.stripped)
             regions = labeller.regions()
             for name, given in inputs.parcellations.items():
                 parcels[name] = Parcels(given, labeller.parcels(given.magnified(factor)))

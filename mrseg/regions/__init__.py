@@ -9,7 +9,7 @@ from mrseg.core.atlas import TISSUES, Parcellation, Structure
 from mrseg.core.placement import Placement
 from mrseg.core.results import RegionMap, TissueMaps
 from mrseg.core.volume import Scan
-from mrseg.regions.coverage import cut_parcels, cut_structures, unseen_part
+from mrseg.regions.coverage import cut_at_edge, cut_parcels, cut_structures, unseen_part
 from mrseg.regions.nuclei import find_nuclei, whole_structures
 from mrseg.regions.parcels import parcels_at
 from mrseg.regions.structures import Divider
@@ -18,7 +18,8 @@ from mrseg.regions.structures import Divider
 class RegionLabeller:
     """Labels one scan, of about an adult human's size. `placed` holds its labelled voxels."""
 
-    def __init__(self, scan: Scan, maps: TissueMaps, placed: Placement) -> None:
+    def __init__(self, scan: Scan, maps: TissueMaps, placed: Placement, stripped: bool) -> None:
+        self.stripped = stripped
         self.scan, self.maps, self.placed, self.atlas = scan, maps, placed, placed.atlas
         self.unseen = unseen_part(scan, placed)
         place_of = np.full(256, 255, np.uint8)
@@ -48,14 +49,20 @@ class RegionLabeller:
         cut = cut_structures(atlas, self.unseen)
         if atlas.cortex_parcellation:
             cut |= cut_parcels(atlas, atlas.cortex_parcellation, self.unseen)
-        return RegionMap(placed.scatter(labels), voxels, frozenset(cut & voxels.keys()))
+        return self._map(labels, voxels, cut)
 
     def parcels(self, parcellation: Parcellation) -> RegionMap:
         """All the GM, divided by a label map of the atlas's space. The atlas must have GM."""
         parcels, voxels = self._parcels(parcellation, self.placed.gather(self.maps.fractions["GM"]))
         parcels[self.tissues != self.atlas.tissue_names.index("GM")] = 0
         cut = cut_parcels(self.atlas, parcellation, self.unseen)
-        return RegionMap(self.placed.scatter(parcels), voxels, frozenset(cut))
+        return self._map(parcels, voxels, cut)
+
+    def _map(self, labels: np.ndarray, voxels: dict[int, float], cut: set[int]) -> RegionMap:
+        image = self.placed.scatter(labels)
+        if not self.stripped:  # a stripped brain meets its own edge everywhere
+            cut = cut | cut_at_edge(self.scan, image, voxels)
+        return RegionMap(image, voxels, frozenset(cut & voxels.keys()))
 
     @property
     def _inside(self) -> list[Structure]:

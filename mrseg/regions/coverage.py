@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from mrseg.core import freesurfer
 from mrseg.core.atlas import Atlas, Parcellation
 from mrseg.core.morphology import dilated, filled
 from mrseg.core.placement import Placement
@@ -37,7 +36,9 @@ def cut_structures(atlas: Atlas, unseen: Volume) -> set[int]:
             part = (prior.data * resample(unseen, prior.grid, fill=None)).sum()
             lost[each.code] = lost.get(each.code, 0) + np.array([part, prior.data.sum()])
     cut = {code for code, (part, whole) in lost.items() if part > tuning.CUT_PART * whole}
-    return set() if atlas.freesurfer and cut == {freesurfer.OUTER_CSF} else cut
+    fluids = [tissue.name for tissue in atlas.tissues if tissue.fluid]
+    solid = any(s.code in cut and atlas.tissue_of(s) not in fluids for s in atlas.structures)
+    return cut if solid else set()
 
 
 def cut_parcels(atlas: Atlas, parcellation: Parcellation, unseen: Volume) -> set[int]:
@@ -48,3 +49,18 @@ def cut_parcels(atlas: Atlas, parcellation: Parcellation, unseen: Volume) -> set
     whole = np.bincount(codes, grey[present])
     part = np.bincount(codes, (grey * unseen.data)[present])
     return set(np.flatnonzero(part > tuning.CUT_PART * whole).tolist()) - {0}
+
+
+def cut_at_edge(head: Volume, labels: np.ndarray, voxels: dict[int, float]) -> set[int]:
+    """The codes that meet the edge of what was imaged over so much that some must lie beyond it.
+
+    The warp can squeeze a little missing brain into the image, and so hide it from the atlas.
+    """
+    lost = np.zeros(max(voxels, default=0) + 1)
+    for axis, mm in enumerate(head.grid.spacing):
+        planes = np.moveaxis(head.data, axis, 0)[:, ::4, ::4]
+        for end in np.flatnonzero(planes.any(axis=(1, 2)))[[0, -1]]:
+            counts = np.bincount(np.moveaxis(labels, axis, 0)[end].ravel(), minlength=len(lost))
+            lost += (counts * 1000 * head.grid.voxel_ml / mm) ** 1.5 * tuning.CAP_DEPTH
+    least = tuning.CUT_PART * 1000 * head.grid.voxel_ml
+    return {code for code, count in voxels.items() if lost[code] > least * count}

@@ -59,7 +59,9 @@ def whole_structures(atlas: Atlas) -> list[Structure]:
     if not atlas.freesurfer or not set(TISSUES) <= set(atlas.tissue_names):
         return []
     codes = (*freesurfer.NUCLEI, *freesurfer.CHOROID_PLEXUS, *_GREY_ONLY)
-    return [each for each in atlas.structures if each.code in codes]
+    return [
+        each for each in atlas.structures if each.code in codes and atlas.tissue_of(each) in TISSUES
+    ]
 
 
 def find_nuclei(atlas: Atlas, places: np.ndarray, values: np.ndarray, means: np.ndarray) -> Nuclei:

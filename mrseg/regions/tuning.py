@@ -24,3 +24,4 @@ ODDS = {code: odds for codes, odds in _ODDS.items() for code in codes}
 
 # A structure is cut if this much of it lies this far beyond the mask, or outside the image.
 CUT_PART, CUT_MM = 0.03, 3.0
+CAP_DEPTH = 0.1  # a cap that is cut off is on average this deep, in parts of its width

@@ -95,6 +95,16 @@ def test_beyond_a_short_flair_the_t1_finds_them():
     assert np.mean(found.wmh[lesion & ~shown]) > 0.7
 
 
+def test_an_unnamed_flair_is_told_by_its_lesions_and_should_not_come_first():
+    made, lesion = anatomy()
+    flair = scan_of("FLAIR", True)
+    dim = flair.data * (1 - 0.3 * made.fractions[0] * ~lesion)  # GM darker than WM, as in the old
+    unnamed = replace(flair, data=dim, source=replace(flair.source, contrast=None))
+    found = run([unnamed, scan_of("T1w", True)])
+    assert found.contrasts == ("FLAIR", "T1w")
+    assert any("give the T1 first" in warning for warning in found.warnings)
+
+
 def test_a_hard_method_stays_hard():
     found = run([scan_of("T1w", True)], spatial="graphcut")
     assert dice(found) > 0.75

@@ -16,7 +16,8 @@ from mrseg.core.resample import resample
 from mrseg.core.transform import Transform
 from mrseg.core.volume import Grid, Volume, apply_affine
 from mrseg.io.atlases import load_atlas
-from mrseg.regions.nuclei import Nuclei
+from mrseg.regions.coverage import cut_structures
+from mrseg.regions.nuclei import Nuclei, whole_structures
 from mrseg.regions.parcels import labels_at, parcels_at
 from mrseg.regions.structures import Divider
 
@@ -83,6 +84,29 @@ def test_what_the_field_of_view_cuts_is_named(head, result, padded):
     cut = run(short).regions.cut
     assert {*fs.CEREBELLAR_CORTEX, *fs.CEREBELLAR_WM, fs.BRAINSTEM} <= cut
     assert not cut & {*fs.THALAMUS, *fs.LATERAL_VENTRICLE, 1028, 2024}
+
+
+def test_a_crown_that_is_barely_cut_is_named(head, result):
+    scan = head.scans[0]
+    top = np.nonzero(result.regions.labels > 1000)[2].max() - 2
+    cut = run(replace(scan, data=scan.data * (np.arange(scan.grid.shape[2]) < top))).regions.cut
+    assert cut & {1022, 1024, 2022, 2024}
+    assert not cut & {*fs.THALAMUS, *fs.CEREBELLAR_CORTEX, 1030}
+
+
+def test_stripping_the_outer_fluid_cuts_nothing_in_any_atlas():
+    atlas = replace(load_atlas(), freesurfer=False)
+    unseen = Volume(1 - ndimage.maximum_filter(atlas.priors[:2].sum(0), 3), atlas.grid.affine)
+    assert not cut_structures(atlas, Volume(unseen.data > 0.9, unseen.affine))
+    assert fs.OUTER_CSF in cut_structures(atlas, Volume(unseen.data > -1, unseen.affine))
+
+
+def test_a_nucleus_in_a_tissue_of_its_own_is_divided_like_any_structure():
+    atlas = load_atlas()
+    classes = [replace(c, tissue="nuclei") if c.name == "deepGM" else c for c in atlas.classes]
+    codes = {each.code for each in whole_structures(replace(atlas, classes=tuple(classes)))}
+    assert codes >= set(fs.CAUDATE)
+    assert not codes & set(fs.THALAMUS)
 
 
 def test_dividing_follows_the_squares_of_the_priors():
