@@ -23,8 +23,11 @@ def bundled_manifest(name="population"):
     folder = ATLASES / name
     manifest = json.loads((folder / "atlas.json").read_text())
     manifest["templates"] = {name: str(folder / at) for name, at in manifest["templates"].items()}
-    if "grid" in manifest:
-        manifest["grid"] = str(folder / manifest["grid"])
+    for key in manifest.keys() & {"grid", "lesions"}:
+        manifest[key] = str(folder / manifest[key])
+    manifest["from_space"] = [str(folder / at) for at in manifest.get("from_space", [])]
+    for files in manifest.get("parcellations", {}).values():
+        files |= {key: str(folder / at) for key, at in files.items()}
     for row in manifest["classes"].values():
         row["prior"] = str(folder / row["prior"])
     return manifest

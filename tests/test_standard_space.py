@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -24,7 +26,7 @@ def test_modulated_maps_keep_their_volume(head, warped):
 
 
 def test_the_atlass_own_coordinates_come_back_to_their_places(head):
-    atlas = load_atlas()
+    atlas = replace(load_atlas(), from_space=None)
     grid = atlas.standard_grid
     places = (np.indices(grid.shape) / max(grid.shape)).astype(np.float32)
     in_scan = resample(Volume(places, grid.affine), head.grid, head.to_atlas, fill=None)
@@ -35,10 +37,11 @@ def test_the_atlass_own_coordinates_come_back_to_their_places(head):
 
 
 def test_the_saved_transforms_undo_each_other_and_end_in_zeros(head):
-    pair = transform_pair(head.to_atlas, load_atlas())
+    atlas = load_atlas()
+    pair = transform_pair(head.to_atlas, atlas)
     points = head.grid.points()[:, head.labels == 2]
     assert np.abs(pair["to_atlas"](pair["to_scan"](points)) - points).max() < 0.1
-    assert np.abs(pair["to_scan"](points) - head.to_atlas(points)).max() < 0.2
+    assert np.abs(atlas.from_space(pair["to_scan"](points)) - head.to_atlas(points)).max() < 0.2
     far = np.array([[400.0, 0, 0], [0, 0, -400.0]]).T
     for transform in pair.values():
         np.testing.assert_array_equal(transform(far), transform.linear(far))

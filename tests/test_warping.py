@@ -71,6 +71,8 @@ def test_the_names_are_smripreps(files):
         "warped_sidecar_scan": f"sub-1_space-{SPACE}_desc-preproc_T1w.json",
         "warped_mask": f"sub-1_space-{SPACE}_desc-brain_mask.nii.gz",
         "warped_lesion": f"sub-1_space-{SPACE}_label-lesion_mask.nii.gz",
+        "warped_wmh": f"sub-1_space-{SPACE}_label-WMH_probseg.nii.gz",
+        "warped_wmh_modulated": f"sub-1_space-{SPACE}_label-WMH_desc-modulated_probseg.nii.gz",
     }
 
 

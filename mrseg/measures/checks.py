@@ -43,7 +43,8 @@ def require_brain(scan: Scan, registration: Registration) -> None:
 def require_fit(scan: Scan, head: HeadFit, registration: Registration) -> None:
     """Raise `NotABrainError` if even the warped atlas does not explain the scan."""
     # With little contrast, as in a FLAIR, the fit is low although the shapes are plainly a brain's.
-    if not (head.correlation >= tuning.NO_FIT or registration.similarity >= tuning.SURE_MATCH):
+    is_sure = registration.similarity >= tuning.SURE_MATCH
+    if not head.correlation >= (tuning.NO_FIT_IF_SURE if is_sure else tuning.NO_FIT):
         _refuse(
             scan, registration, f"the atlas does not explain it (atlas fit {head.correlation:.2f})"
         )

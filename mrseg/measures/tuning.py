@@ -4,7 +4,7 @@
 NO_MATCH, NO_SUPPLIED_MATCH = 0.2, 0.4
 # The model's correlation after the warp: a scrambled head reaches 0.63, and real ones 0.8.
 NO_FIT, POOR_FIT = 0.68, 0.75
-SURE_MATCH = 0.45  # nothing but a brain reaches this similarity
+SURE_MATCH, NO_FIT_IF_SURE = 0.45, 0.55  # nothing but a brain reaches this similarity
 LARGEST_TURN_DEGREES = 60  # more than a neck bends, and less than swapped axes give
 LARGEST_STRETCH = 1.38  # longest scale over shortest: beyond it, suspect the voxel size
 

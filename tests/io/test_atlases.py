@@ -51,13 +51,13 @@ def test_the_bundled_classes_and_their_surroundings_fill_space(load, rounding):
 
 
 @pytest.mark.parametrize("side", [-1, 1])
-def test_the_nuclei_are_grey_matter_and_the_capsule_and_pons_are_white(side):
+def test_each_deep_structure_has_the_intensity_that_it_shows(side):
     atlas = load_atlas()
     priors = {each.name: each.prior for each in atlas.classes}
     for name, intensity, (x, y, z) in [
         ("thalamus", "deepGM", (13, -19, 7)),
         ("putamen", "deepGM", (26, 2, 2)),
-        ("pallidum", "deepGM", (19, -3, -1)),
+        ("pallidum", "WM", (19, -3, -1)),
         ("caudate", "GM", (13, 12, 9)),
         ("capsule", "WM", (22, -10, 8)),
         ("pons", "WM", (5, -25, -33)),

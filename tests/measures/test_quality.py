@@ -51,6 +51,13 @@ def test_a_scan_that_the_warped_atlas_does_not_explain_is_refused(good, hopeless
         require_fit(scan, head, replace(good.registration, supplied=True))
 
 
+def test_a_sure_brain_may_fit_as_poorly_as_a_flair(good):
+    scan, head = good.scans[0], with_fit(good, 0.65).head
+    require_fit(scan, head, replace(good.registration, similarity=0.5))
+    with pytest.raises(NotABrainError):
+        require_fit(scan, head, replace(good.registration, similarity=0.3))
+
+
 def test_a_field_raised_for_drop_out_but_not_one_that_was_asked_for(good):
     raised = replace(good, model=replace(good.model, bias_degree=6))
     assert "signal fades in places, so the bias field has degree 6" in warning(raised)

@@ -2,6 +2,7 @@ import json
 import runpy
 import sys
 from dataclasses import fields
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel as nib
@@ -149,7 +150,8 @@ def test_a_users_warp_and_mask_take_the_place_of_mrsegs(head, head_file, tmp_pat
     assert json.loads(Path(outputs["write"].sidecar).read_text())["AtlasTransform"]["Supplied"]
     assert "registered beforehand" in Path(outputs["write"].report).read_text()
     grey = nib.load(outputs["segment"].probseg[0]).get_fdata(dtype=np.float32)
-    expected = to_standard({"GM": grey}, head.grid, load_atlas(), head.to_atlas).plain["GM"].data
+    standard = replace(load_atlas(), from_space=None)  # the user's warp ends in standard space
+    expected = to_standard({"GM": grey}, head.grid, standard, head.to_atlas).plain["GM"].data
     assert np.abs(nib.load(outputs["write"].standard[0]).get_fdata() - expected).max() < 0.15
 
 
