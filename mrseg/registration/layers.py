@@ -78,16 +78,17 @@ class Layers:
         """(x, y, z)"""
         return np.sum([each.prior for each in self.layers if each.tissue is not None], axis=0)
 
-    def say(self, around: float) -> np.ndarray:
+    def say(self, around: float, stripped: bool) -> np.ndarray:
         """(x, y, z): each voxel's weight in a free warp: 1 in the brain, and `around` beside it.
 
         Dura, sinuses and marrow look like cortex, which a full weight would draw over them.
         """
+        most = tuning.MOST_AROUND_STRIPPED if stripped else tuning.MOST_AROUND
 
         def clear_of(roles: Collection[str]) -> np.ndarray:
             some = [each.prior for each in self.layers if each.role in roles]
             prior = sum(some, np.zeros_like(self.nearness))
-            return np.clip(1 - prior / np.float32(tuning.MOST_AROUND), 0, 1)
+            return np.clip(1 - prior / np.float32(most), 0, 1)
 
         beside = np.float32(around) * (self.nearness > 0.3) * clear_of({"meninges"})
         return np.maximum(clear_of(set(get_args(Role)) - set(_BRAIN)), beside)

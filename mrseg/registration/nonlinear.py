@@ -119,7 +119,7 @@ class _Fit:
         elif level.mm == tuning.SKULL_MM:  # so coarse that scalp would pass for cortex
             weights = np.interp(layers.nearness, tuning.DEEP_NEARNESS, (0, 1))
         else:
-            weights = layers.say(tuning.SAY_AROUND)
+            weights = layers.say(tuning.SAY_AROUND, self.view.stripped)
         fixed, moving = (
             look.clipped(each)[None] * F32(tuning.CONTRAST) for each in (look.expected, image)
         )
@@ -145,9 +145,8 @@ class _Fit:
         both = together(lambda: _tissue_maps(_expected(atlas, look, grid), levels), of_scan)
         for level in tuning.FINE_LEVELS[: 1 + (finest < tuning.WORTH_FINE_MM)]:
             fixed, moving = (at_level(Volume(maps, grid.affine), level.mm).data for maps in both)
-            weights = stretch(
-                look.layers.say(tuning.SAY_AROUND * (level.mm > tuning.FINE_MM)), fixed.shape[1:]
-            )
+            around = tuning.SAY_AROUND * (level.mm > tuning.FINE_MM)
+            weights = stretch(look.layers.say(around, self.view.stripped), fixed.shape[1:])
             self.shifts = demons(fixed, moving, self.shifts, level.steps, level.stiffness, weights)
 
     def transform(self) -> Transform:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mrseg.core.atlas import solid_indices
+from mrseg.core.atlas import TISSUES, solid_indices
 from mrseg.mixture.components import Components
 from mrseg.segmentation import tuning
 from mrseg.segmentation.layout import Layout
@@ -26,11 +26,20 @@ def settle(
     influence = (weights[: len(pure)] + 1e-9) * (solid + 1e-9)
     means, spread = pure.means, np.average(pure.covariances, 0, influence)
     if flat is not None:
-        means = means + tuning.TRUST_IN_FLAT * solid[:, None] * (flat.means - means)
+        means = means + _trust_in_flat(pure, layout) * solid[:, None] * (flat.means - means)
     # A blurred or misaligned further scan fits the thinnest tissue worst. Give it that variance.
     shortfall = np.diag(pure.covariances.max(0) - spread) * (np.arange(len(spread)) > 0)
     spread = spread + np.diag(shortfall)
     return replace(pure, means=means, covariances=np.broadcast_to(spread, pure.covariances.shape))
+
+
+def _trust_in_flat(pure: Components, layout: Layout) -> np.ndarray | float:
+    """(channel,): more where the fluid lies far off, as in T2, for a little of it moves GM far."""
+    if not set(TISSUES) <= set(layout.names):
+        return tuning.TRUST_IN_FLAT
+    grey, white, fluid = (pure.means[layout.names.index(name)] for name in TISSUES)
+    far = np.abs(fluid - grey) / (np.abs(grey - white) + 1e-9)
+    return np.interp(far, tuning.FAR_FLUID, (tuning.TRUST_IN_FLAT, tuning.FAR_TRUST_IN_FLAT))
 
 
 def with_fluid_beyond(pure: Components, layout: Layout, values: np.ndarray) -> Components:
