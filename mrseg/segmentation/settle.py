@@ -33,13 +33,13 @@ def settle(
     return replace(pure, means=means, covariances=np.broadcast_to(spread, pure.covariances.shape))
 
 
-def _trust_in_flat(pure: Components, layout: Layout) -> np.ndarray | float:
-    """(channel,): more where the fluid lies far off, as in T2, for a little of it moves GM far."""
+def _trust_in_flat(pure: Components, layout: Layout) -> float:
+    """More if the first scan's fluid lies far off, as in T2, for a little of it moves GM far."""
     if not set(TISSUES) <= set(layout.names):
         return tuning.TRUST_IN_FLAT
-    grey, white, fluid = (pure.means[layout.names.index(name)] for name in TISSUES)
-    far = np.abs(fluid - grey) / (np.abs(grey - white) + 1e-9)
-    return np.interp(far, tuning.FAR_FLUID, (tuning.TRUST_IN_FLAT, tuning.FAR_TRUST_IN_FLAT))
+    grey, white, fluid = (pure.means[layout.names.index(name), 0] for name in TISSUES)
+    far = abs(fluid - grey) / (abs(grey - white) + 1e-9)
+    return float(np.interp(far, tuning.FAR_FLUID, (tuning.TRUST_IN_FLAT, tuning.FAR_TRUST_IN_FLAT)))
 
 
 def with_fluid_beyond(pure: Components, layout: Layout, values: np.ndarray) -> Components:

@@ -45,7 +45,7 @@ FITTED_FLUID = 0.35
 PUREST_FLUID, FLUID_QUANTILE = 8e-4, 0.25  # of the mask; and of those, the end away from the walls
 NOISE_LEFT = 0.25  # of the noise's SD: how far it moves that quantile after denoising
 LEVEL_SAMPLE = 150_000  # voxels, so that the ventricles get enough
-TRUST_IN_FLAT = 0.2  # flat voxels' means escape blur but favour thick structures, so go part way
+TRUST_IN_FLAT = 0.15  # flat voxels' means escape blur but favour thick structures, so go part way
 FAR_FLUID, FAR_TRUST_IN_FLAT = (3.0, 5.0), 0.6  # farther where GM to CSF is so many times GM to WM
 CUT_QUANTILE = 0.02  # where the intensities of a scan with blanked CSF are taken to end
 
