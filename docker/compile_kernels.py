@@ -17,6 +17,13 @@ def use_every_kernel(folder: Path) -> None:
     mrseg.segment(scans[0], standard_space=True).save(folder / "one")
     several = mrseg.segment(scans, spatial="graphcut", student_t=True, contrast_sensitive=True)
     several.save(folder / "several")
+    visits = [
+        simulate(3.0, contrasts=("T1w", "FLAIR"), lesions=10, seed=seed).save(
+            folder, f"visit{seed}"
+        )
+        for seed in range(2)
+    ]
+    mrseg.longitudinal(visits, folder / "visits", nuisance_masks=True, fill_lesions=True)
 
 
 if sys.argv[1:]:

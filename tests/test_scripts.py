@@ -15,10 +15,11 @@ import runpy, sys
 from numba.core.dispatcher import Dispatcher
 
 runpy.run_path(sys.argv.pop(1))
-from mrseg.core import inversion
+from mrseg.core import inversion, morphology, resample
+from mrseg.regions import parcels, structures
 from mrseg.registration import demons_kernels
 
-for module in (demons_kernels, inversion):
+for module in (demons_kernels, inversion, morphology, resample, parcels, structures):
     kernels = {n: k for n, k in vars(module).items() if isinstance(k, Dispatcher)}
     inlined = {name for kernel in kernels.values() for name in kernel.py_func.__code__.co_names}
     assert kernels.keys() - inlined
@@ -40,6 +41,6 @@ def test_the_contact_sheet_draws_any_order_of_axes_alike_and_keeps_failures(head
     assert sheet.size == (2 * before.width, max(before.height, failed.height) + before.height)
 
 
-def test_building_the_image_compiles_every_kernel_of_the_warp(tmp_path):
+def test_building_the_image_compiles_the_kernels_of_every_stage(tmp_path):
     command = [sys.executable, "-c", UNCOMPILED, ROOT / "docker/compile_kernels.py", tmp_path]
     subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT / "docker")}, check=True)

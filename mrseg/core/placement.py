@@ -10,7 +10,7 @@ from mrseg.core.atlas import Atlas
 from mrseg.core.resample import interpolate, shrink, stretch
 from mrseg.core.threads import parallel_map, spans
 from mrseg.core.transform import Transform
-from mrseg.core.volume import Box, Grid, Volume, apply_affine, bounding_box
+from mrseg.core.volume import BoxedMask, Grid, Volume, apply_affine
 
 # The warp follows every visible edge, and so bends the borders that no scan shows.
 _WARP_BLUR_MM = 3.0
@@ -24,14 +24,11 @@ def smoothed_warp(to_atlas: Transform) -> Transform:
 
 
 @dataclass(frozen=True, eq=False)
-class Placement:
-    """Scans are stored with x varying fastest, so the axes here run z, y, x."""
+class Placement(BoxedMask):
+    """The points are the mask's voxels, in C order."""
 
     atlas: Atlas
     to_atlas: Transform  # from the scan's world
-    whole: Grid  # the scan's, axes reversed
-    box: Box
-    mask: np.ndarray  # bool, in the box
     places: np.ndarray  # (3, point) float32: in the voxels of the atlas's grid
 
     @classmethod
@@ -47,8 +44,8 @@ class Placement:
 
         `smoothed` takes the place of `smoothed_warp(to_atlas)`.
         """
-        whole, box = grid.transposed(), bounding_box(mask.T)
-        inside, own = np.ascontiguousarray(mask.T[box]), whole.crop(box)
+        whole, box, inside = cls.parts(mask, grid)
+        own = whole.crop(box)
         to_voxels = np.linalg.inv(atlas.grid.affine)
         matrix = (to_voxels @ to_atlas.affine @ own.affine).astype(np.float32)
         coarse = shrink(Volume(inside, own.affine), _WARP_BLUR_MM).grid
@@ -65,15 +62,7 @@ class Placement:
             total += row[2] * x
             return total[inside]
 
-        return cls(atlas, to_atlas, whole, box, inside, np.stack(parallel_map(along, range(3))))
-
-    @property
-    def grid(self) -> Grid:
-        return self.whole.crop(self.box)
-
-    def crop(self, image: np.ndarray) -> np.ndarray:
-        """View an image of the scan's shape on `grid`."""
-        return image.T[self.box]
+        return cls(whole, box, inside, atlas, to_atlas, np.stack(parallel_map(along, range(3))))
 
     def gather(self, image: np.ndarray) -> np.ndarray:
         """(point,): from an image of the scan's shape."""

@@ -68,6 +68,39 @@ class Volume:
 
 
 @dataclass(frozen=True, eq=False)
+class BoxedMask:
+    """A scan's mask, in its bounding box.
+
+    Scans are stored with x varying fastest and the kernels want C order, so the axes here run
+    z, y, x. Nothing is then transposed in memory.
+    """
+
+    whole: Grid  # the scan's grid, axes reversed
+    box: Box
+    mask: np.ndarray
+
+    @staticmethod
+    def parts(mask: np.ndarray, grid: Grid) -> tuple[Grid, Box, np.ndarray]:
+        """The three fields, for an (x, y, z) bool mask on `grid`."""
+        box = bounding_box(mask.T)
+        return grid.transposed(), box, np.ascontiguousarray(mask.T[box])
+
+    @property
+    def grid(self) -> Grid:
+        return self.whole.crop(self.box)
+
+    def crop(self, image: np.ndarray) -> np.ndarray:
+        """View an image of the scan's shape on `grid`."""
+        return image.T[self.box]
+
+    def embed(self, image: np.ndarray) -> np.ndarray:
+        """An image on `grid`, in the scan's shape with zeros around it."""
+        whole = np.zeros(self.whole.shape, image.dtype)
+        whole[self.box] = image
+        return whole.T
+
+
+@dataclass(frozen=True, eq=False)
 class Source:
     """What a scan's file said, which the writer needs to put results back on its grid."""
 

@@ -40,16 +40,13 @@ def with_lesions(
     placed : Placement
         Of the voxels that have a label.
     """
-    wet_scan, bright_scan = looks.choose_scans(contrasts)
     if placed.atlas.lesions is None:
         return maps
-    priors, labels = (
-        priors_of(placed, placed.crop(maps.fractions["CSF"])),
-        placed.gather(maps.labels),
-    )
-    white = np.flatnonzero(
-        (priors.white > tuning.SURE_WM) & (labels == STANDARD_TISSUES["WM"].code)
-    )
+    wet_scan, bright_scan = looks.choose_scans(contrasts)
+    priors = priors_of(placed, placed.crop(maps.fractions["CSF"]))
+    labels = placed.gather(maps.labels)
+    is_white = (priors.white > tuning.SURE_WM) & (labels == STANDARD_TISSUES["WM"].code)
+    white = np.flatnonzero(is_white)
     if len(white) < tuning.FEWEST_POINTS:
         return maps
     means = maps.model.class_means[[list(maps.fractions).index(name) for name in TISSUES]]
@@ -65,8 +62,10 @@ def with_lesions(
         wet = looks.wetness(values(wet_scan), means[:, wet_scan], white)
         odd, used = wet.values > tuning.LEAST_WETNESS, [wet_scan]
     if bright_scan is not None:
-        is_grey = (priors.grey > tuning.SURE_GM) & (placed.gather(maps.fractions["GM"]) > 0.8)
-        grey = np.flatnonzero(is_grey & (wet.values < 1.1) if wet else is_grey)
+        is_grey = (priors.grey > tuning.SURE_GM) & (
+            placed.gather(maps.fractions["GM"]) > tuning.PURE_GM
+        )
+        grey = np.flatnonzero(is_grey & (wet.values < tuning.WETTEST_GM) if wet else is_grey)
         fluid = _fluid_signal(scans[bright_scan], maps, placed, means[:, bright_scan])
         if bright := looks.brightness(values(bright_scan), fluid, white, grey, placed):
             odd, used = odd | (bright.values > 1 + bright.spread), [*used, bright_scan]
@@ -125,20 +124,16 @@ def _moved(
     before = np.stack([placed.crop(each)[at] for each in maps.fractions.values()])
     after, lesion = before.copy(), found.lesion[changed]
     if means is not None and (means[0] - means[1]) * (means[2] - means[0]) > 0:
-        moved, wetness = (
-            found.wall[changed] * before[grey],
-            (means[0] - means[1]) / (means[2] - means[1]),
-        )
+        moved = found.wall[changed] * before[grey]
+        wetness = (means[0] - means[1]) / (means[2] - means[1])
         after[grey] -= moved
         after[white] += (1 - wetness) * moved
         after[fluid] += wetness * moved
     after *= 1 - found.white[changed]
     after[white] += found.white[changed]
     if maps.hard:
-        after, lesion = (
-            np.eye(len(names), dtype=F32)[after.argmax(axis=0)].T.copy(),
-            np.rint(lesion),
-        )
+        after = np.eye(len(names), dtype=F32)[after.argmax(axis=0)].T.copy()
+        lesion = np.rint(lesion)
     placed.crop(maps.labels)[at] = round_fractions(after, maps.tissues)
     for image, row in zip(maps.fractions.values(), after, strict=True):
         placed.crop(image)[at] = row

@@ -7,6 +7,7 @@ over that of the normal WM nearby.
 IMAGE_BLUR_MM = 0.5
 LEVEL_MM = 12.0  # normal WM's brightness varies from tract to tract, over about this distance
 SURE_WM, SURE_GM = 0.9, 0.6  # priors above which each tissue's look is measured
+PURE_GM, WETTEST_GM = 0.8, 1.1  # and GM's fraction and wetness there
 LEAST_WET_SPREAD, LEAST_BRIGHT_SPREAD = 0.08, 0.02
 FEWEST_POINTS = 50
 

@@ -83,29 +83,16 @@ def find_nuclei(atlas: Atlas, places: np.ndarray, values: np.ndarray, means: np.
     places, values = places[:, points], values[points]
     priors = [atlas.joined([each], _MARGIN) for each in structures]
     priors += [_rest_of(tissue, atlas, structures, anywhere.grid) for tissue in TISSUES]
-    grey, white, fluid = means
 
-    def score(index: int) -> np.ndarray:
-        code, tissue = [*((code, None) for code in codes), *((0, name) for name in TISSUES)][index]
-        prior = _blurred(priors[index])
+    def score(prior: Volume, kind: int | str) -> np.ndarray:
+        prior = _blurred(prior)
         found = _read(prior, atlas, places)
-        some = np.flatnonzero(found)
-        core = values[found > tuning.CORE * prior.data.max()]
-        level = np.median(core) if len(core) else grey
-        broad = code in tuning.BROAD or tissue == "WM"
-        spread = (tuning.BROAD_SPREAD if broad else tuning.SPREAD) * abs(white - grey)
-        if code in freesurfer.CHOROID_PLEXUS or tissue == "CSF":
-            # Both are mostly mixed, so their medians say little.
-            level, spread = grey if code else fluid, tuning.FLUID_SPREAD * abs(grey - fluid)
-        distances = (values[some] - F32(level)) / F32(spread + 1e-9)
-        peak = tuning.SPREAD / tuning.BROAD_SPREAD if broad else 1
-        likelihood = np.exp(-0.5 * np.minimum(distances**2, 50)) * peak + (
-            tuning.LAYERED_FLOOR if code in _GREY_ONLY else tuning.FLOOR
-        )
-        found[some] *= likelihood * tuning.ODDS.get(code, 1)
-        return found + F32(1e-9 * (not code))
+        some, core = np.flatnonzero(found), values[found > tuning.CORE * prior.data.max()]
+        found[some] *= _likelihood(kind, values[some], core, means)
+        return found + F32(1e-9 * (kind in TISSUES))
 
-    scores = np.stack(parallel_map(score, range(len(priors))))
+    kinds = zip(priors, [*codes.tolist(), *TISSUES], strict=True)
+    scores = np.stack(parallel_map(lambda each: score(*each), kinds))
     is_plexus = np.isin(codes, freesurfer.CHOROID_PLEXUS)
     solid = np.flatnonzero([*~is_plexus, True, True, False])
     totals = np.where(is_plexus[:, None], scores.sum(axis=0), scores[solid].sum(axis=0))
@@ -114,6 +101,23 @@ def find_nuclei(atlas: Atlas, places: np.ndarray, values: np.ndarray, means: np.
     for code, part in zip(codes[is_plexus], parts[is_plexus], strict=True):
         best[part > 0.5] = code
     return Nuclei(points, codes, parts, best)
+
+
+def _likelihood(
+    kind: int | str, values: np.ndarray, core: np.ndarray, means: np.ndarray
+) -> np.ndarray:
+    """Of a structure, by its code, or of the rest of a tissue. `core` holds its surest values."""
+    grey, white, fluid = means
+    is_broad = kind in tuning.BROAD or kind == "WM"
+    level = np.median(core) if len(core) else grey
+    spread = (tuning.BROAD_SPREAD if is_broad else tuning.SPREAD) * abs(white - grey)
+    if kind in (*freesurfer.CHOROID_PLEXUS, "CSF"):  # mostly mixed, so their medians say little
+        level, spread = fluid if kind == "CSF" else grey, tuning.FLUID_SPREAD * abs(grey - fluid)
+    distances = (values - F32(level)) / F32(spread + 1e-9)
+    peak = tuning.SPREAD / tuning.BROAD_SPREAD if is_broad else 1
+    floor = tuning.LAYERED_FLOOR if kind in _GREY_ONLY else tuning.FLOOR
+    odds = tuning.ODDS.get(kind, 1) if isinstance(kind, int) else 1
+    return (np.exp(-0.5 * np.minimum(distances**2, 50)) * peak + floor) * odds
 
 
 def _rest_of(tissue: str, atlas: Atlas, structures: list[Structure], grid: Grid) -> Volume:

@@ -7,48 +7,25 @@ from functools import cached_property
 
 import numpy as np
 
-from mrseg.core.volume import Box, Grid, bounding_box
+from mrseg.core.volume import BoxedMask, Grid
 from mrseg.mrf.lattice import Lattice
 
 _SPREADER = 1.2207440846057596  # solves x^4 = x + 1: the golden ratio of three dimensions
 
 
 @dataclass(frozen=True, eq=False)
-class Voxels:
-    """A mask's voxels, in its bounding box.
+class Voxels(BoxedMask):
+    """A mask's voxels, and which are neighbours."""
 
-    Scans are stored with x varying fastest and the kernels want C order, so the axes here run
-    z, y, x. Nothing is then transposed in memory.
-    """
-
-    whole: Grid  # the scan's grid, axes reversed
-    box: Box
-    mask: np.ndarray
     lattice: Lattice
 
     @classmethod
     def of(cls, mask: np.ndarray, grid: Grid, connectivity: int | None) -> Voxels:
-        whole = grid.transposed()
-        box = bounding_box(mask.T)
-        inside = np.ascontiguousarray(mask.T[box])
+        whole, box, inside = cls.parts(mask, grid)
         return cls(whole, box, inside, Lattice.of(inside, connectivity, whole.spacing))
 
     def __len__(self) -> int:
         return len(self.lattice.sites)
-
-    @property
-    def grid(self) -> Grid:
-        return self.whole.crop(self.box)
-
-    def crop(self, image: np.ndarray) -> np.ndarray:
-        """View an image of the scan's shape on `grid`."""
-        return image.T[self.box]
-
-    def embed(self, image: np.ndarray) -> np.ndarray:
-        """An image on `grid`, in the scan's shape with zeros around it."""
-        whole = np.zeros(self.whole.shape, image.dtype)
-        whole[self.box] = image
-        return whole.T
 
     def sample(self, count: int) -> np.ndarray:
         """About `count` points, spread evenly. A small change of the mask changes few of them."""
