@@ -73,12 +73,12 @@ def classify(
         part = within_half_maximum(part, bright, around)
     if wet:  # where wetness decides alone, a voxel that is halfway to GM is half lesion
         part = np.where(bright.values > 0 if bright else False, part, part * wet.values.clip(0, 1))
-    return Classes(part, _sure(lesion + faint), _sure(wall))
+    return Classes(part, _sure(lesion + faint), _sure(wall, tuning.WALL_SURE_FROM))
 
 
-def _sure(posterior: np.ndarray) -> np.ndarray:
+def _sure(posterior: np.ndarray, ramp: tuple[float, float] = tuning.SURE_FROM) -> np.ndarray:
     """Many faint chances would add up to millilitres in a healthy brain."""
-    low, high = tuning.SURE_FROM
+    low, high = ramp
     return np.clip((posterior - F32(low)) / F32(high - low), 0, 1)
 
 

@@ -41,6 +41,7 @@ FAINT_LESION = 0.3  # the odds that wet WM is not bright. It counts as WM, and n
 
 # A posterior counts in full above the second, and not at all below the first.
 SURE_FROM = (0.3, 0.7)
+WALL_SURE_FROM = (0.5, 0.85)  # the caudate and the thalamus line the ventricles too
 REFIT_ML = 5.0  # less lesion than this hardly moves the warp or the bias field
 
 # Between visits. The FLAIR must rise by this many SD of WM's own change, and by this part of WM.

@@ -105,8 +105,8 @@ BRAIN_LEVELS = (
     Level(HEAD_MM, 12, Stiffness(1.3, 0.13, 14)),
 )
 FINE_LEVELS = (
-    Level(HEAD_MM, 14, Stiffness(1.0, 0.15, 7.5)),
-    Level(FINE_MM, 9, Stiffness(1.0, 0.2, 6.5)),
+    Level(HEAD_MM, 20, Stiffness(1.0, 0.15, 7.5)),
+    Level(FINE_MM, 9, Stiffness(1.0, 0.19, 6.5)),
 )
 FULL_SAY_NEARNESS, SAY_WITHIN = 0.2, 0.3  # for the skull, the say fades out across the scalp
 DEEP_NEARNESS = (0.7, 0.9)  # for the ventricles, it fades in below the cortex
