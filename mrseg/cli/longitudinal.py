@@ -88,7 +88,8 @@ def run(args: argparse.Namespace) -> int:
         print(printable(visit))
         for row in (row for row in rows if row.visit == visit):
             line = f"  {row.name:{width}} {row.volume_ml:9.5g} ml"
-            line += f" {row.change_percent:+7.2f}%" * bool(index)
+            if index and not math.isnan(row.change_percent):
+                line += f" {row.change_percent:+7.2f}%"
             if not math.isnan(row.change_percent_per_year):
                 line += f" {row.change_percent_per_year:+7.2f}% a year"
             print(printable(line))

@@ -48,7 +48,7 @@ def changes(visits: Sequence[Measured]) -> Iterator[Change]:
     """A row for each volume of each visit, the first included."""
     first = _volumes(visits[0].record)
     for visit in visits:
-        years = visit.years - visits[0].years
+        years = visit.years - visits[0].years if visits[1:] else 0.0  # a lone one needs no date
         for key, ml in _volumes(visit.record).items():
             before = first.get(key, math.nan)
             gain = ml - before

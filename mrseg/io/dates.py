@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -111,6 +111,18 @@ def session_years(study: Path, subject: str) -> dict[str, float]:
         except InputError as error:
             raise InputError(f"{path}: under {heading}, {error}") from None
     return {}
+
+
+def visit_years(
+    study: Path, subject: str, sessions: Iterable[str | None], notes: list[str]
+) -> tuple[float, ...]:
+    """Each session's, or NaN. A table that cannot be read adds to `notes`, once for everyone."""
+    try:
+        known = session_years(study, subject)
+    except InputError as error:
+        known, note = {}, f"{error}. Until then its dates are missing"
+        notes += [note] * (note not in notes)
+    return tuple(known.get(to_label(each or "", "ses"), math.nan) for each in sessions)
 
 
 def _heading(header: Sequence[str], pattern: str) -> str | None:

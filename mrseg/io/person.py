@@ -52,6 +52,10 @@ def _visit_names(visit: str) -> dict[str, str]:
     }
 
 
+def sidecar_in_study(derivative: Path, person: str) -> Path:
+    return derivative / person / "anat" / person_names(person)["sidecar"]
+
+
 def read(path: Path) -> dict[str, Any] | None:
     """A person's sidecar, or None if the file is anything else."""
     with suppress(OSError, ValueError, LookupError, TypeError):
@@ -63,6 +67,13 @@ def read(path: Path) -> dict[str, Any] | None:
         if is_ours and all(isinstance(record[key], kind) for key, kind in _NEEDED.items()):
             return record
     return None
+
+
+def has_intervals(record: Mapping[str, Any], years: Mapping[str, float]) -> bool:
+    """Whether a person's sidecar was made with these times, which are by visit's name."""
+    intervals = {visit["Name"]: visit["Years"] for visit in record["Visits"]}
+    start = years[record["Visits"][0]["Name"]]
+    return sidecar.to_json(intervals) == sidecar.to_json({n: years[n] - start for n in intervals})
 
 
 @contextmanager

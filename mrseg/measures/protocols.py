@@ -24,6 +24,7 @@ class Protocol:
     stripped: bool
     coverage: float  # the part of the brain in view
     stated: Mapping[str, Any]  # what the scanner said
+    has_lesion: bool = False  # a lesion mask that is counted apart
 
     @classmethod
     def of(cls, result: Segmentation, coverage: float, stated: Mapping[str, Any]) -> Protocol:
@@ -39,6 +40,7 @@ class Protocol:
             result.registration.stripped,
             coverage,
             stated,
+            result.has_lesion,
         )
 
 
@@ -80,6 +82,12 @@ def differences(visits: Mapping[str, Protocol]) -> Iterator[str]:
     low, high, least, most = ends(lambda each: each.coverage)
     if high - low > tuning.SAME_COVERAGE:
         yield f"{least} misses {high - low:.0%} of the brain, which is left out of every visit"
+    low, high, least, most = ends(lambda each: each.has_lesion)
+    if high > low:
+        yield (
+            f"{most} has a lesion mask and {least} has none; its voxels count as no tissue, "
+            "which can pass for change"
+        )
     for key in dict.fromkeys(key for each in visits.values() for key in each.stated):
         values = [each.stated[key] for each in visits.values() if key in each.stated]
         if not all(_is_same(value, values[0]) for value in values):

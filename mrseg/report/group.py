@@ -50,6 +50,7 @@ def render(
     marks: Sequence[reviews.Mark] = (),
     methods: Sequence[Method] = (),
     regions: Mapping[str, Mapping[str, float | None]] | None = None,
+    people: Mapping[str, Path] | None = None,
 ) -> str:
     """The page, to be written into `folder`.
 
@@ -57,7 +58,7 @@ def render(
     `failures` gives each failed scan's cause, and `reports` each scan's own report, if it has one.
     `left_out` gives the reason for each result that has no row, and `notes` concern them all,
     as do `remarks`, which are no reasons for doubt. `marks` are those of any earlier review.
-    `regions` gives each scan's millilitres by region.
+    `regions` gives each scan's millilitres by region, and `people` each one's page of change.
     """
     rows = outliers.worst_first(rows)
     scans = [_scan(row, reports.get(row["scan"]), folder) for row in rows]
@@ -78,6 +79,7 @@ def render(
         remarks=remarks,
         failures=page.Table(["Scan", "Cause"], list(failures.items())),
         left_out=page.Table(["Scan", "Cause"], list((left_out or {}).items())),
+        people={name: _link(at, folder) for name, at in (people or {}).items() if at.is_file()},
         groups={each["group"]: _GROUPS[each["group"]] for each in columns},
         sections=[
             ("outlines", "Tissues"),
@@ -110,8 +112,14 @@ def _scan(row: Row, report: Path | None, folder: Path) -> dict[str, Any]:
         return scan
     with report.open("rb") as stream:
         thumbnail = _THUMBNAIL.search(stream.read(_HEAD_BYTES))
-    link = quote(os.fsencode(Path(os.path.relpath(report, folder)).as_posix()))
-    return scan | {"report": link, "thumbnail": thumbnail and thumbnail[1].decode()}
+    return scan | {
+        "report": _link(report, folder),
+        "thumbnail": thumbnail and thumbnail[1].decode(),
+    }
+
+
+def _link(report: Path, folder: Path) -> str:
+    return quote(os.fsencode(Path(os.path.relpath(report, folder)).as_posix()))
 
 
 def _main_regions(

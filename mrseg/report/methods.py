@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -142,6 +143,7 @@ def describe(methods: Sequence[Method]) -> tuple[str, list[str]]:
         _lesions,
         _regions,
         _outputs,
+        _change,
     ):
         holders = defaultdict(list)
         for method in methods:
@@ -193,8 +195,6 @@ def _visits(method: Method) -> Iterator[str]:
         "the mixture were fitted once. Each visit was then classified on its own grid, with its "
         "own deformation, and with its bias field, intensities and sharpness matched to that mean"
     )
-    if method.drift != 1:
-        yield "Volumes were corrected for the scanner's scale, as measured on the skull"
 
 
 def _alignment(method: Method) -> Iterator[str]:
@@ -336,4 +336,23 @@ def _outputs(method: Method) -> Iterator[str]:
         yield (
             f"The maps were resampled to {method.space} space, with and without "
             "modulation by the Jacobian determinant of the whole transform"
+        )
+
+
+def _change(method: Method) -> Iterator[str]:
+    if method.drift is None:
+        return
+    if not math.isclose(method.drift, 1):  # a lone visit's is 1 but for rounding
+        yield (
+            "Volumes were corrected for the scanner's scale, as measured on the skull, so that a "
+            "person's visits share one intracranial volume"
+        )
+    yield (
+        "Change since a person's first visit is given in percent of the two volumes' mean, and was "
+        "mapped from the Jacobian determinants of the visits' deformations"
+    )
+    if "FLAIR" in method.lesion_contrasts:
+        yield (
+            "A lesion was called new or enlarged where voxels had become lesion since the visit "
+            "before, and the FLAIR had grown brighter there by more than its noise"
         )

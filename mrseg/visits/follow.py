@@ -238,6 +238,8 @@ class _Series:
 
 
 def _notes(visits: Sequence[Measured], one_skull: bool, keep_scale: bool) -> tuple[str, ...]:
+    if len(visits) == 1:
+        return ("there is one visit, so no change is measured",)
     notes = []
     if not (one_skull or keep_scale):
         notes.append("with no skull in view, a drift in the scanner's scale counts as change")

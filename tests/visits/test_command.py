@@ -31,9 +31,11 @@ def test_the_order_changes_only_the_sign_and_nipype_agrees(pair, tmp_path, capsy
     drawn = np.zeros(scan.shape, np.uint8)
     drawn[15:18, 26:29, 27:30] = 1
     nib.Nifti1Image(drawn, scan.affine).to_filename(lesion)
-    words = ["-o", str(tmp_path / "out"), "--no-report", "--lesion-mask", "none", lesion]
+    words = ["-o", str(tmp_path / "out"), "--lesion-mask", "none", lesion]
     assert main(["longitudinal", *pair, *words]) == 0
-    assert "no skull in view" in capsys.readouterr().err
+    printed, said = capsys.readouterr()
+    assert "no skull in view" in said and "b has a lesion mask and a has none" in said
+    assert "nan%" not in printed + (tmp_path / "out/person_change.html").read_text()
     workflow = init_longitudinal_wf(no_report=True)
     workflow.base_dir = str(tmp_path)
     workflow.inputs.inputnode.trait_set(

@@ -121,6 +121,7 @@ USUAL = Protocol(
         ({"sharpness": -0.1}, "b is more blurred"),
         ({"drift": 0.98}, "2.0% more in a"),
         ({"stripped": True}, "b was stripped"),
+        ({"has_lesion": True}, "b has a lesion mask and a has none"),
         ({"coverage": 0.97}, "b misses 3%"),
         ({"stated": {"EchoTime": 0.004}}, "EchoTime differs (0.003 in a, 0.004 in b)"),
         ({"contrast": 0.31, "stated": {"EchoTime": 0.00301, "Manufacturer": "ge "}}, None),

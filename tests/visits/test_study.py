@@ -1,7 +1,9 @@
 """`mrseg run --longitudinal`: one job a person, and the long table."""
 
 import csv
+import html
 import pickle
+import shutil
 from dataclasses import replace
 
 import nibabel as nib
@@ -10,8 +12,10 @@ import pytest
 
 from mrseg.cli import main
 from mrseg.errors import InputError
+from mrseg.io.bids import Selection
 from mrseg.io.transforms import load_transform
 from mrseg.options import Options
+from mrseg.workflows.study.group import summarise
 from mrseg.workflows.study.plan import Request, make_plan
 
 
@@ -118,3 +122,63 @@ def test_a_person_is_one_job_with_the_contrasts_that_every_visit_has(tmp_path):
     assert list(first.lost()) == ["sub-1_ses-2", "sub-1_ses-10"]
     second.fail("its job was cancelled")
     assert set(second.lost().values()) == {"its job was cancelled"} and len(second.lost()) == 2
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, small_scan):
+    """A study of a person with two dated visits and a person with one, and its results."""
+    study = tmp_path_factory.mktemp("finished") / "study"
+    for subject, session in ((1, 1), (1, 2), (2, 1)):
+        small_scan(scan_of(study, subject, session), session)
+    (study / "sub-1/sub-1_sessions.tsv").write_text("session_id\tage\nses-1\t70\nses-2\t72\n")
+    words = ["run", str(study), str(study.parent / "out")]
+    assert main([*words, "participant", "--longitudinal", "--nprocs", "1"]) == 0
+    assert main([*words, "group"]) == 0
+    return study, study.parent / "out"
+
+
+def test_the_studys_page_links_each_persons_and_says_how_change_was_measured(finished):
+    _, out = finished
+    page = html.unescape((out / "group_report.html").read_text())
+    for name in ("sub-1", "sub-2"):
+        assert f'<a href="{name}/anat/{name}_change.html">{name}</a>' in page
+    assert "visits were registered to their own mean" in page
+    assert "share one intracranial volume (2 of 3 scans)" in page
+    assert "in percent of the two volumes' mean" in page
+    assert "new or enlarged" not in page
+
+
+def test_a_lone_visit_is_a_baseline_and_shows_no_change(finished):
+    _, out = finished
+    two, one = ((out / f"sub-{n}/anat/sub-{n}_change.html").read_text() for n in (1, 2))
+    assert "no change is measured" in one and "no change is measured" not in two
+    assert "+0.00%" not in one and "Local change" not in one and "Local change" in two
+    with (out / "group_change.tsv").open() as file:
+        rows = [row for row in csv.DictReader(file, delimiter="\t") if row["name"] == "brain"]
+    assert [row["years"] for row in rows] == ["0", "2", "0"]
+
+
+@pytest.mark.parametrize(("age", "expected"), [("72", 0), ("73", 1), ("old", 2)])
+def test_group_warns_of_dates_that_changed_since(finished, tmp_path, age, expected):
+    study = shutil.copytree(finished[0].parent, tmp_path / "copy") / "study"
+    sessions = study / "sub-1/sub-1_sessions.tsv"
+    sessions.write_text(sessions.read_text().replace("72", age))
+    notes = summarise(request_of(study)).notes
+    assert len(notes) == expected
+    assert not notes or notes[-1].endswith("years and rates of sub-1")
+
+
+def test_a_run_that_would_part_a_persons_visits_says_so(finished):
+    request = request_of(finished[0])
+    assert make_plan(request).notes == []
+    (note,) = make_plan(replace(request, longitudinal=False)).notes
+    assert note.endswith("table of change: sub-1_ses-1, sub-1_ses-2, sub-2_ses-1")
+    (note,) = make_plan(replace(request, selection=Selection(sessions=frozenset("2")))).notes
+    assert note.endswith("table of change: sub-1_ses-1")
+
+
+def test_group_says_when_a_later_visit_becomes_the_baseline(finished, tmp_path):
+    study = shutil.copytree(finished[0].parent, tmp_path / "copy") / "study"
+    shutil.rmtree(study / "sub-1/ses-1")
+    (note,) = summarise(request_of(study)).notes
+    assert note == "sub-1_ses-1 has no row, so change is counted from sub-1_ses-2"

@@ -23,7 +23,7 @@ from mrseg.options import Options
 from mrseg.report.group import render
 from mrseg.report.methods import Method
 from mrseg.workflows.study.census import Result, take_census, unfetched
-from mrseg.workflows.study.group_change import change_files
+from mrseg.workflows.study.group_change import change_files, date_notes, find_people
 from mrseg.workflows.study.group_regions import identities, lesion_columns, region_files
 from mrseg.workflows.study.plan import Request
 from mrseg.workflows.study.review import join_review
@@ -62,8 +62,9 @@ def summarise(request: Request) -> Summary:
     participants, unmatched = _join(rows, results, request.source)
     joined = [*participants, "review"]
     covariates = {str(row["scan"]): {name: row[name] for name in joined} for row in rows}
-    long_tables, about_change = change_files(results, folder, covariates)
-    notes += [*unused, *unmatched, *about_change]
+    people = find_people(results, folder)
+    long_tables, about_change = change_files(results, people, folder, covariates)
+    notes += [*unused, *unmatched, *date_notes(people, request.source), *about_change]
     remarks = _remarks(results)
     with writing(folder):
         describe_derivative(folder)
@@ -87,6 +88,7 @@ def summarise(request: Request) -> Summary:
             methods=[Method.of_sidecar(result.record) for result in results],
             regions={result.name: result.record.get("RegionsMl") or {} for result in results},
             reports=reports,
+            people={each.name: each.report for each in people if each.report},
             folder=folder,
         )
     if not request.overwrite:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mrseg.derived.change import Change, LesionChange, Measured, changes
-from mrseg.io import person, sidecar
+from mrseg.io import dates, person, sidecar
 from mrseg.io.tsv import to_tsv
 from mrseg.workflows.study.census import Result, owner
 from mrseg.workflows.study.group_regions import intracranial_ml
@@ -19,19 +20,65 @@ _OF_A_VISIT = ("intracranial_ml", "warning_count")
 _MISSING = "NA"  # R reads BIDS's n/a as text, and with it the whole column
 
 
+@dataclass(frozen=True)
+class Person:
+    """One whose visits were segmented together."""
+
+    name: str
+    path: Path  # of the person's sidecar
+    record: dict[str, Any]
+    results: dict[str, Result]  # by name: those of its visits that still stand
+
+    @property
+    def report(self) -> Path | None:
+        name = self.record["Outputs"].get("report")
+        return self.path.with_name(name) if name else None
+
+
+def find_people(results: Sequence[Result], folder: Path) -> list[Person]:
+    by_subject: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        if sidecar.template_of(result.record):
+            by_subject[owner(result.name)[0]].append(result)
+    people = []
+    for name, own in by_subject.items():
+        if record := person.read(path := person.sidecar_in_study(folder, name)):
+            kept = {r.name: r for r in own if sidecar.template_of(r.record) == record["Template"]}
+            people += [Person(name, path, record, kept)] * bool(kept)
+    return people
+
+
+def date_notes(people: Sequence[Person], source: Path) -> list[str]:
+    """The intervals are those of the participant level, and the dates may be mended since."""
+    notes: list[str] = []
+    outdated = []
+    for each in people:
+        names = [visit["Name"] for visit in each.record["Visits"]]
+        subject = next(iter(each.results.values())).subject
+        years = dates.visit_years(source, subject, (owner(name)[1] for name in names), notes)
+        if not person.has_intervals(each.record, dict(zip(names, years, strict=True))):
+            outdated.append(each.name)
+    if outdated:
+        notes.append(
+            "Dates have changed since, so run the participant level again before using the years "
+            f"and rates of {', '.join(outdated)}"
+        )
+    return notes
+
+
 def change_files(
-    results: Sequence[Result], folder: Path, covariates: Mapping[str, Mapping[str, object]]
+    results: Sequence[Result],
+    people: Sequence[Person],
+    folder: Path,
+    covariates: Mapping[str, Mapping[str, object]],
 ) -> tuple[dict[Path, str], list[str]]:
     """The table, if any result is of a person's visits, and notes on it.
 
     `covariates` are further cells for each result, by name, all with the same headings.
     """
-    people: dict[str, list[Result]] = defaultdict(list)
-    for result in results:
-        if sidecar.template_of(result.record):
-            people[owner(result.name)[0]].append(result)
     path = folder / "group_change.tsv"
-    if not people and not path.exists():  # an earlier one must not outlive its results
+    has_visits = any(sidecar.template_of(result.record) for result in results)
+    if not has_visits and not path.exists():  # an earlier one must not outlive its results
         return {}, []
     headings = [*_FIRST, *Change._fields[1:], *_OF_A_VISIT]
     further = next(iter(covariates.values()), {})
@@ -41,14 +88,13 @@ def change_files(
     grown: list[Sequence[object]] = [[*_FIRST[:3], *LesionChange._fields[1:]]]
     notes: list[str] = []
     used: set[str] = set()
-    for subject, own in people.items():
-        record = person.read(folder / subject / "anat" / person.person_names(subject)["sidecar"])
-        if not record:
-            continue
-        current = {r.name: r for r in own if sidecar.template_of(r.record) == record["Template"]}
+    for one in people:
+        record, current = one.record, one.results
         visits = [each for each in record["Visits"] if each["Name"] in current]
         used |= current.keys()
-        notes += [f"{subject}: {warning}" for warning in record["Warnings"]]
+        notes += [f"{one.name}: {warning}" for warning in record["Warnings"]]
+        if visits and (first := record["Visits"][0]["Name"]) not in current:
+            notes.append(f"{first} has no row, so change is counted from {visits[0]['Name']}")
         rows += (
             [*row, *covariates[str(row[2])].values()] for row in _rows(visits, current, record)
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mrseg.api import open_scans
 from mrseg.errors import InputError, MrsegError
-from mrseg.io import person, sidecar
+from mrseg.io import person
 from mrseg.io.bids import Entry
 from mrseg.io.damage import is_whole
 from mrseg.io.failures import forget_failure, read_failures
@@ -37,7 +37,7 @@ class PersonJob(Job):
 
     @property
     def sidecar(self) -> Path:
-        return self.folder / person.person_names(self.name)["sidecar"]
+        return person.sidecar_in_study(self.derivative, self.name)
 
     @property
     def inputs(self) -> list[Path]:
@@ -54,10 +54,8 @@ class PersonJob(Job):
         years = dict(zip((visit.name for visit in self.visits), self.years, strict=True))
         if years.keys() != {visit["Name"] for visit in record["Visits"]}:
             return False
-        start = years[record["Visits"][0]["Name"]]
-        intervals = {visit["Name"]: visit["Years"] for visit in record["Visits"]}
         return (
-            sidecar.to_json(intervals) == sidecar.to_json({n: years[n] - start for n in intervals})
+            person.has_intervals(record, years)
             and all(is_whole(self.folder / name) for name in record["Outputs"].values())
             and all(visit.is_current(record["Template"]) for visit in self.visits)
         )

@@ -12,7 +12,7 @@ from typing import Any
 from mrseg.core.threads import parallel_map
 from mrseg.derived.needs import check_atlas
 from mrseg.errors import InputError, OptionError
-from mrseg.io import bids, dates, links, patterns
+from mrseg.io import bids, dates, links, patterns, person, sidecar
 from mrseg.io.atlases import load_atlas
 from mrseg.io.bids import Entry, Selection, Study, ambiguous, to_label
 from mrseg.io.parcellations import load_for_atlas
@@ -118,7 +118,30 @@ def make_plan(request: Request) -> Plan:
                 problems[job.name] = str(error)
                 continue
         (plan.current if is_current else plan.pending).append(job)
+    plan.notes.extend(_partings(request, plan.pending))
     return plan
+
+
+def _partings(request: Request, jobs: list[Job]) -> Iterator[str]:
+    """Notes on visits that were segmented together, and that a slip of a flag would now part."""
+    if not request.longitudinal:
+        if names := [j.name for j in jobs if sidecar.template_of(sidecar.read(j.sidecar) or {})]:
+            yield (
+                "Without --longitudinal, these visits are redone alone and leave the table of "
+                f"change: {', '.join(names)}"
+            )
+    elif request.selection.sessions:
+        names = [
+            visit["Name"]
+            for job in jobs
+            for visit in (person.read(job.sidecar) or {}).get("Visits", ())
+            if visit["Name"] not in {part.name for part in job.parts}
+        ]
+        if names:
+            yield (
+                "With --session-label, a person is redone from those sessions alone, and these "
+                f"leave the table of change: {', '.join(names)}"
+            )
 
 
 def _by_subject(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
@@ -143,12 +166,7 @@ def _person_jobs(
 ) -> Iterator[Job]:
     by_name, undated = {job.name: job for job in jobs}, []
     for subject, own in _by_subject(e for e in entries if e.name in by_name).items():
-        try:
-            known = dates.session_years(request.source, subject)
-        except InputError as error:
-            known = {}
-            notes.append(f"{error}. Until then its dates are missing")
-        years = tuple(known.get(to_label(entry.session or "", "ses"), math.nan) for entry in own)
+        years = dates.visit_years(request.source, subject, (each.session for each in own), notes)
         visits, name = tuple(by_name[entry.name] for entry in own), f"sub-{to_label(subject)}"
         undated += [name] * (len(own) > 1 and any(map(math.isnan, years)))
         yield PersonJob(
@@ -156,14 +174,13 @@ def _person_jobs(
             tuple(scan for visit in visits for scan in visit.scans),
             visits[0].options,
             request.derivative,
-            request.derivative / name / "anat",
+            person.sidecar_in_study(request.derivative, name).parent,
             request.work,
             request.overwrite,
             visits=visits,
             years=years,
             keep_scale=request.keep_scale,
         )
-    notes[:] = dict.fromkeys(notes)  # a table of the whole study fails for each person
     if undated:
         notes.append(
             "Visits with no date in sessions.tsv come last, in the order of their labels, in "
