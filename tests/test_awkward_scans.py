@@ -217,3 +217,10 @@ def test_what_is_no_brain_is_refused(run, data, kind):
 def test_a_wrong_voxel_size_is_refused(run, head, data, factor):
     with pytest.raises(mrseg.NotABrainError, match="voxel size"):
         run(data, head.grid.affine * [factor, factor, factor, 1])
+
+
+def test_blanked_ventricles_beside_kept_sulci_do_not_swell_the_cortex(run, head, head_result, data):
+    ventricles = np.isin(head_result.segmentation.regions.labels, (4, 43))
+    result = run(data * (head.mask & ~ventricles))
+    assert result.segmentation.model.class_means[2, 0] > 0
+    assert result.volumes["GM"] == pytest.approx(head_result.volumes["GM"], rel=0.05)

@@ -47,7 +47,10 @@ def with_fluid_beyond(pure: Components, layout: Layout, values: np.ndarray) -> C
     grey, fluid = layout.names.index("GM"), layout.names.index("CSF")
     means = pure.means.copy()
     low, high = np.quantile(values, [tuning.CUT_QUANTILE, 1 - tuning.CUT_QUANTILE], axis=1)
-    means[fluid] = 2 * np.where(means[fluid] < means[grey], low, high) - means[grey]
+    end = np.where(means[fluid] < means[grey], low, high)
+    beyond = 2 * end - means[grey]
+    # No signal is negative: the sulci were kept, and the intensities end at the fluid itself.
+    means[fluid] = np.where(beyond < -tuning.BELOW_ZERO * means[grey], end, beyond)
     return replace(pure, means=means)
 
 

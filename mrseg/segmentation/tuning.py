@@ -48,6 +48,7 @@ LEVEL_SAMPLE = 150_000  # voxels, so that the ventricles get enough
 TRUST_IN_FLAT = 0.15  # flat voxels' means escape blur but favour thick structures, so go part way
 FAR_FLUID, FAR_TRUST_IN_FLAT = (3.0, 5.0), 0.6  # farther where GM to CSF is so many times GM to WM
 CUT_QUANTILE = 0.02  # where the intensities of a scan with blanked CSF are taken to end
+BELOW_ZERO = 0.1  # of GM's mean: how far noise may carry the CSF that is placed from there
 
 # Bias field
 DEFAULT_DEGREE, HIGH_DEGREE, DROP_OUT_DEGREE = 4, 8, 10
