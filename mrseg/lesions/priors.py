@@ -10,7 +10,7 @@ import numpy as np
 from mrseg.core import freesurfer
 from mrseg.core.atlas import Atlas
 from mrseg.core.placement import Placement
-from mrseg.core.resample import shrink, smooth, stretch
+from mrseg.core.resample import resample, shrink, smooth, stretch
 from mrseg.core.threads import parallel_map
 from mrseg.core.volume import Volume
 from mrseg.lesions import tuning
@@ -70,6 +70,9 @@ def _maps(atlas: Atlas) -> Volume:
     lesion = atlas.lesions.data
 
     white += tuning.WM_BLURRED * blurred(white, tuning.WM_BLUR_MM)
+    depth = resample(shrink(atlas.intracranial, tuning.SKULL_MM, tuning.SKULL_MM), grid, fill=None)
+    low, high = tuning.CLEAR_OF_SKULL
+    white *= np.clip((depth - low) / (high - low), 0, 1)
     grey += tuning.GM_BLURRED * blurred(grey, tuning.GM_BLUR_MM) + tuning.GM_FLOOR
     grey += tuning.PLEXUS_AS_GM * plexus + tuning.STEM_AS_GM * stem
     ventricle, fluid = (

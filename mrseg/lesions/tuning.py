@@ -15,6 +15,8 @@ FEWEST_POINTS = 50
 LEAST_PRIOR = 0.002  # of the atlas's lesion prior, wherever a lesion is possible at all
 LEAST_WM = 0.01  # with a lower prior of WM, nothing is a lesion
 WM_BLUR_MM, WM_BLURRED = 2.25, 0.2  # the warp is no surer of the WM's edge
+# Marrow is bright in FLAIR. Lesions begin where the cavity, blurred by this, lies between these.
+SKULL_MM, CLEAR_OF_SKULL = 5.0, (0.85, 0.95)
 GM_BLUR_MM, GM_BLURRED, GM_FLOOR = 3.0, 0.3, 0.002
 STEM_AS_GM, PLEXUS_AS_GM = 0.3, 2.0  # the brainstem's nuclei and the plexus may look like GM
 SULCUS_MM = 2.0  # within about this of the outer fluid lies cortex, whatever the atlas says

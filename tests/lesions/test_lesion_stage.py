@@ -105,6 +105,14 @@ def test_an_unnamed_flair_is_told_by_its_lesions_and_should_not_come_first():
     assert any("give the T1 first" in warning for warning in found.warnings)
 
 
+def test_bright_marrow_at_the_surface_is_no_lesion():
+    flair, t1 = scan_of("FLAIR", False), scan_of("T1w", False)
+    rim = (t1.data > 0) & ~ndimage.binary_erosion(t1.data > 0, iterations=2)
+    rim[..., : 2 * rim.shape[2] // 3] = False
+    scans = [replace(s, data=np.where(rim, np.float32(1000), s.data)) for s in (t1, flair)]
+    assert run(scans).wmh[rim].sum() * 0.008 < 0.05
+
+
 def test_a_hard_method_stays_hard():
     found = run([scan_of("T1w", True)], spatial="graphcut")
     assert dice(found) > 0.75
