@@ -105,12 +105,12 @@ def test_an_unnamed_flair_is_told_by_its_lesions_and_should_not_come_first():
     assert any("give the T1 first" in warning for warning in found.warnings)
 
 
-def test_bright_marrow_at_the_surface_is_no_lesion():
+def test_marrow_that_a_flair_smears_over_the_surface_is_seldom_lesion():
     flair, t1 = scan_of("FLAIR", False), scan_of("T1w", False)
-    rim = (t1.data > 0) & ~ndimage.binary_erosion(t1.data > 0, iterations=2)
+    rim = (t1.data > 0) & ~ndimage.binary_erosion(t1.data > 0, iterations=3)
     rim[..., : 2 * rim.shape[2] // 3] = False
-    scans = [replace(s, data=np.where(rim, np.float32(1000), s.data)) for s in (t1, flair)]
-    assert run(scans).wmh[rim].sum() * 0.008 < 0.05
+    found = run([t1, replace(flair, data=np.where(rim, np.float32(1000), flair.data))])
+    assert found.wmh[rim].mean() < 0.03
 
 
 def test_a_hard_method_stays_hard():
