@@ -234,11 +234,13 @@ def e_step_span(
     """Update points `start` to `stop`, none of them neighbours. Returns their part of the bound."""
     components, channels = means.shape
     classes = len(fractions)
-    scores = np.empty((components, BLOCK), F32)
-    ratios = np.empty((components, BLOCK), F32)  # 1 / u for Student-t, up to a constant
-    pulls = np.empty((2, classes, BLOCK), F32)
-    scratch = np.empty((3, BLOCK), F32)
-    work, other, ones = scratch[0], scratch[1], scratch[2]
+    # A loop falls back to scalar code, which rounds otherwise, if its arrays lie close in memory.
+    # A spare row at each end keeps the callers' arrays away, wherever they were allocated.
+    rows = np.empty((2 * components + 2 * classes + 5, BLOCK), F32)
+    work, other, ones = rows[1], rows[2], rows[3]
+    scores = rows[4 : 4 + components]
+    ratios = rows[4 + components : 4 + 2 * components]  # 1 / u for Student-t, up to a constant
+    pulls = rows[4 + 2 * components : -1].reshape(2, classes, BLOCK)
     _fill(ones, F32(1), stop - start if stop - start < BLOCK else BLOCK)
     bound = 0.0
     for first in range(start, stop, BLOCK):
