@@ -63,7 +63,7 @@ class _KernelCache:
         return compiler.CompileResult._rebuild(context, *pickle.loads(stored))
 
     def save_overload(self, arguments: Any, result: Any) -> None:
-        if not result.library.has_dynamic_globals:  # such pointers would not survive a restart
+        if not result.library.has_dynamic_globals:  # raw pointers cannot be saved to a file
             name = self._name(arguments, result.codegen)
             kernel_store.write(self._package, name, serialize.dumps(result._reduce()))
 

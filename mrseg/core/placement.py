@@ -74,10 +74,10 @@ class Placement(BoxedMask):
         self.crop(image)[self.mask] = values
         return image
 
-    def read(self, maps: Volume, points: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def read(self, maps: Volume) -> np.ndarray:
         """(..., point): maps of the atlas's world, by linear interpolation."""
         matrix = np.linalg.solve(maps.affine, self.atlas.grid.affine).astype(np.float32)
-        data, places = np.ascontiguousarray(maps.data, np.float32), self.places[:, points]
+        data, places = np.ascontiguousarray(maps.data, np.float32), self.places
         out = np.empty((*data.shape[:-3], places.shape[1]), np.float32)
 
         def run(span: tuple[int, int]) -> None:

@@ -43,6 +43,11 @@ def _place(
 
 
 @kernel
+def _is_inside(x: float, y: float, z: float, nx: int, ny: int, nz: int) -> bool:
+    return -0.5 <= x <= nx - 0.5 and -0.5 <= y <= ny - 0.5 and -0.5 <= z <= nz - 0.5
+
+
+@kernel
 def _trilinear(
     data: np.ndarray,
     indices: np.ndarray,
@@ -57,8 +62,7 @@ def _trilinear(
     flat = data.reshape(data.size)
     for n in range(out.shape[1]):
         x, y, z = _place(indices, matrix, offsets, n)
-        inside = -0.5 <= x <= nx - 0.5 and -0.5 <= y <= ny - 0.5 and -0.5 <= z <= nz - 0.5
-        if not (inside or repeat_edge):
+        if not (_is_inside(x, y, z, nx, ny, nz) or repeat_edge):
             for channel in range(channels):
                 out[channel, n] = fill
             continue
@@ -113,8 +117,7 @@ def _tricubic(
     wx, wy, wz = np.empty(4, np.float32), np.empty(4, np.float32), np.empty(4, np.float32)
     for n in range(out.shape[1]):
         x, y, z = _place(indices, matrix, offsets, n)
-        inside = -0.5 <= x <= nx - 0.5 and -0.5 <= y <= ny - 0.5 and -0.5 <= z <= nz - 0.5
-        if not (inside or repeat_edge):
+        if not (_is_inside(x, y, z, nx, ny, nz) or repeat_edge):
             for channel in range(channels):
                 out[channel, n] = fill
             continue
